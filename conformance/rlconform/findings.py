@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-Outcome = Literal["unchecked", "pass", "unexplained", "error", "fail"]
+# `inapplicable`: the code has nothing that the clause speaks of. `unchecked`: it has, or may have, unseen.
+Outcome = Literal["inapplicable", "unchecked", "pass", "unexplained", "error", "fail"]
 Measured = float | int | str | bool
 
-_WORST_LAST: tuple[Outcome, ...] = ("unchecked", "pass", "unexplained", "error", "fail")
+_WORST_LAST: tuple[Outcome, ...] = ("inapplicable", "unchecked", "pass", "unexplained", "error", "fail")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Finding:
     diagnosis: str = ""  # the named fault that reproduces what was seen
     location: str = ""  # a sentence such as "Loss computed at train.py:212."
     advisory: bool = False  # this failure of a MUST clause counts as a failed SHOULD
+
+    @property
+    def objects(self) -> bool:
+        return self.verdict in ("unexplained", "error", "fail")
 
 
 @dataclass
@@ -32,5 +37,5 @@ class Judgement:
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """The finding that decides a clause observed several times; the earliest wins a tie."""
+    """The finding that decides a clause observed in several runs; the earliest wins a tie."""
     return max(findings, key=lambda finding: (_WORST_LAST.index(finding.verdict), not finding.advisory))

@@ -52,6 +52,7 @@ class Result(msgspec.Struct, tag="result", frozen=True, kw_only=True, omit_defau
     location: str = ""
     reason: str = ""  # given with the known failure that covers this clause
     stale: bool = False  # declared as a known failure, but it passes
+    applies: bool = True  # false on an `unchecked` clause that speaks of something the code does not have
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether this result alone makes its run fail."""

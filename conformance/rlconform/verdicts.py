@@ -32,7 +32,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
     results = [
         _result(algorithm, clause, findings[clause.id], settings)
         for clause in CLAUSES.values()
-        if algorithm in clause.algorithms or any(seen.verdict != "unchecked" for seen in findings[clause.id])
+        if algorithm in clause.algorithms or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
     ]
     return [*results, *_pin_results(algorithm, judgement.dialect, settings), fingerprint]
 
@@ -52,7 +52,7 @@ def _result(algorithm: str, clause: Clause, findings: list[Finding], settings: S
         return next((k.reason for k in declared if k.verdict == verdict and k.matches in text), "")
 
     # A known failure must not hide a second, undeclared one of the same clause.
-    problems = [finding for finding in findings if finding.verdict not in ("pass", "unchecked")]
+    problems = [finding for finding in findings if finding.objects]
     undeclared = [finding for finding in problems if not reason_for(finding)]
     # Nor may a failed SHOULD, which fails no run, hide a crash or a doubt.
     serious = [each for each in undeclared if each.verdict != "fail" or not _is_should(clause, each)]
@@ -62,7 +62,8 @@ def _result(algorithm: str, clause: Clause, findings: list[Finding], settings: S
         algorithm=algorithm,
         clause=clause.id,
         level="should" if _is_should(clause, finding) else "must",
-        verdict=finding.verdict,
+        verdict="unchecked" if finding.verdict == "inapplicable" else finding.verdict,
+        applies=finding.verdict != "inapplicable",
         message="\nAlso: ".join(
             _distinct(each.message for each in (finding, *deciding) if each.verdict == finding.verdict)
         ),

@@ -98,7 +98,7 @@ class Session:
             judgement = thread.submit(judge, recording, algorithm=algorithm).result()
         for clause in clauses_for(judgement.algorithm) if judgement.algorithm else ():
             if not is_recorded(clause.id):
-                judgement.findings.append(Finding(clause.id, "unchecked", "needs an adapter, and `check`"))
+                judgement.findings.append(Finding(clause.id, "inapplicable", "needs an adapter, and `check`"))
         return judgement
 
     def notes(self) -> list[str]:

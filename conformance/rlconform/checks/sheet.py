@@ -10,8 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from rlconform.evidence.source import Place
-from rlconform.findings import Finding, Judgement, Measured, Outcome, worst
+from rlconform.findings import Finding, Judgement, Measured, Outcome
 from rlconform.spec import clauses_for
+
+# Within one recording, each note is about a part of the code, and a clause passes only as a whole.
+_WEIGHTIEST_LAST: tuple[Outcome, ...] = ("inapplicable", "pass", "unchecked", "unexplained", "error", "fail")
 
 
 def is_recorded(clause: str) -> bool:
@@ -38,11 +41,12 @@ class Sheet:
         self._note(clause, "unexplained", message, "", at)
 
     def unchecked(self, clauses: str, reason: str) -> None:
-        """`clauses`: ids or families, separated by spaces. A verdict from other evidence outranks this."""
-        names = clauses.split()
-        for clause in clauses_for(self.algorithm):
-            if clause.id in names or clause.id.split(".")[0] in names:
-                self._note(clause.id, "unchecked", reason)
+        """Some part was not seen, so no pass on another part stands. `clauses`: ids or families."""
+        self._note_all(clauses, "unchecked", reason)
+
+    def inapplicable(self, clauses: str, reason: str) -> None:
+        """The code was seen to have nothing that the clauses speak of. Any other verdict outranks this."""
+        self._note_all(clauses, "inapplicable", reason)
 
     def measured(self, name: str, value: Measured) -> None:
         self._fingerprint[name] = (
@@ -63,13 +67,13 @@ class Sheet:
 
     @contextmanager
     def attempting(self, clauses: str) -> Iterator[None]:
-        """Code may be written in ways that a check cannot follow; the other checks still have their say."""
+        """A check that raises is our own error. The other checks still have their say."""
         try:
             yield
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             cause = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.lineno}"
-            self.unchecked(clauses, f"rlconform could not follow this code ({cause}); please report it")
+            self._note_all(clauses, "error", f"rlconform itself failed ({cause}); please report it")
 
     def errored(self, message: str, at: str) -> None:
         """Of every clause that a recording is judged by."""
@@ -81,6 +85,12 @@ class Sheet:
         findings = [self._findings[c.id] for c in clauses_for(self.algorithm) if c.id in self._findings]
         return Judgement(self.algorithm, findings, self._fingerprint, self.dialect)
 
+    def _note_all(self, clauses: str, verdict: Outcome, message: str) -> None:
+        names = clauses.split()
+        for clause in clauses_for(self.algorithm):
+            if clause.id in names or clause.family in names:
+                self._note(clause.id, verdict, message)
+
     def _note(
         self,
         clause: str,
@@ -91,7 +101,11 @@ class Sheet:
         advisory: bool = False,
     ) -> None:
         finding = Finding(clause, verdict, message, diagnosis, at, advisory)
-        self._findings[clause] = worst([self._findings.get(clause, finding), finding])
+        self._findings[clause] = max(self._findings.get(clause, finding), finding, key=_weight)
+
+
+def _weight(finding: Finding) -> tuple[int, bool]:
+    return _WEIGHTIEST_LAST.index(finding.verdict), not finding.advisory
 
 
 def loss_at(place: Place) -> str:

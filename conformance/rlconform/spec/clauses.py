@@ -16,6 +16,7 @@ Level = Literal["must", "should"]
 class Clause(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     id: str
     level: Level = "must"
+    core: bool = False  # no run conforms until this clause is decided from observed training
     algorithms: tuple[str, ...] = ALGORITHMS
     requirement: str  # a few words, printed beside a failure
     statement: str  # exactly when the clause holds

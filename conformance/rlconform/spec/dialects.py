@@ -53,6 +53,13 @@ DIALECTS: tuple[Dialect, ...] = (
         "Barth-Maron et al. 2018 (D4PG); Haarnoja et al. 2018a, eq. 5 and 8",
     ),
     Dialect(
+        "target-dropout",
+        _OFF_POLICY,
+        ("off", "on"),
+        "Whether dropout is left on in the target networks.",
+        "Hiraoka et al. 2022 (DroQ), algorithm 2",
+    ),
+    Dialect(
         "truncated-rows",
         _OFF_POLICY,
         ("kept", "dropped"),
