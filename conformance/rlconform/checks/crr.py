@@ -38,7 +38,7 @@ def check(reading: OffPolicy, clonings: list[Cloning], sheet: Sheet) -> None:
             _actor(cloning, sheet)
         if clonings:
             _policy(clonings[0], sheet)
-    sheet.unchecked("crr policy", "no weighted log π of logged actions was seen")
+    sheet.unchecked_if_silent("crr policy", "no weighted log π of logged actions was seen")
     off_policy.check_steps(reading, [cloning.backward for cloning in clonings], sheet)
     off_policy.excuse_consequences(sheet)
     sheet.excuse("crr.no-gradient", "actor.isolation", "optim.fresh-gradients")
@@ -301,23 +301,22 @@ def _rule(
 
 def _policy(cloning: Cloning, sheet: Sheet) -> None:
     sampler = cloning.sampler
-    if cloning.run.choices or sampler is None:
-        sheet.unchecked(
-            "policy",
-            "the policy is not Gaussian"
-            if cloning.run.choices
-            else "the policy's sampling code could not be read",
-        )
+    if cloning.run.choices:
+        sheet.inapplicable("policy", "the policy is not Gaussian")
+        return
+    if sampler is None:
+        sheet.unchecked("policy", "the policy's sampling code could not be read")
         return
 
     def std(output: float) -> np.ndarray:
         return sampler.at([np.full(call.width, output) for call in sampler.calls])[0].parameters[1].numpy()
 
     check_range(std, sheet, "", from_network=not np.allclose(std(0), std(-1)))
-    sheet.unchecked(
-        "policy.squash policy.saturation",
-        "logged actions are scored, and the policy is not squashed"
-        if not cloning.squashed
-        else "only logged actions are scored, and they do not saturate",
-    )
-    sheet.unchecked("policy.sum-dims", "actions have one dimension")
+    if cloning.squashed:
+        sheet.inapplicable("policy.saturation", "only logged actions are scored, and they do not saturate")
+    else:
+        sheet.inapplicable(
+            "policy.squash policy.saturation", "logged actions are scored, and the policy is not squashed"
+        )
+    if cloning.run.action_size == 1:
+        sheet.inapplicable("policy.sum-dims", "actions have one dimension")

@@ -49,7 +49,8 @@ def _isolation(
             )
     if actor_losses and not sheet.broken("optim.fresh-gradients") and reading.run.recording.optimiser_steps:
         sheet.passed("actor.isolation", "no gradient of the actor's loss is applied to a critic")
-    sheet.unchecked("actor.isolation", "no actor step with gradients of its own was seen")
+    else:
+        sheet.unchecked("actor.isolation", "no actor step with gradients of its own was seen")
 
 
 def _no_gradient(reading: OffPolicy, sheet: Sheet) -> None:

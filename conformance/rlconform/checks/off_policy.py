@@ -131,7 +131,7 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
 
 def _check_acting(reading: OffPolicy, sheet: Sheet) -> None:
     if reading.run.recording.log.offline:
-        sheet.unchecked(_ACTING, "the data is offline")
+        sheet.inapplicable(_ACTING, "the data is offline")
         return
     noise = None if sheet.algorithm == "sac" else acting.check_noise(reading, sheet)
     acting.check_bounds(reading.run, sheet, unsquashed=sheet.dialect.get("tanh-term") == "unsquashed")

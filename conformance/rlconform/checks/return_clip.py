@@ -47,4 +47,4 @@ def check_clip(run: Run, rows: Rows, sheet: Sheet, at: str) -> None:
     elif clipped:
         sheet.passed("target.clip", f"targets are clipped to {span}")
     else:
-        sheet.unchecked("target.clip", "no return clipping was configured or seen")
+        sheet.inapplicable("target.clip", "no return clipping was configured or seen")

@@ -44,6 +44,12 @@ class Sheet:
         """Some part was not seen, so no pass on another part stands. `clauses`: ids or families."""
         self._note_all(clauses, "unchecked", reason)
 
+    def unchecked_if_silent(self, clauses: str, reason: str) -> None:
+        """A last word on those of the clauses that no check has spoken of."""
+        for clause in self._named(clauses):
+            if clause not in self._findings:
+                self._note(clause, "unchecked", reason)
+
     def inapplicable(self, clauses: str, reason: str) -> None:
         """The code was seen to have nothing that the clauses speak of. Any other verdict outranks this."""
         self._note_all(clauses, "inapplicable", reason)
@@ -85,11 +91,13 @@ class Sheet:
         findings = [self._findings[c.id] for c in clauses_for(self.algorithm) if c.id in self._findings]
         return Judgement(self.algorithm, findings, self._fingerprint, self.dialect)
 
-    def _note_all(self, clauses: str, verdict: Outcome, message: str) -> None:
+    def _named(self, clauses: str) -> list[str]:
         names = clauses.split()
-        for clause in clauses_for(self.algorithm):
-            if clause.id in names or clause.family in names:
-                self._note(clause.id, verdict, message)
+        return [c.id for c in clauses_for(self.algorithm) if c.id in names or c.family in names]
+
+    def _note_all(self, clauses: str, verdict: Outcome, message: str) -> None:
+        for clause in self._named(clauses):
+            self._note(clause, verdict, message)
 
     def _note(
         self,

@@ -40,7 +40,7 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     noise = np.concatenate(batches)
     if np.abs(noise).max() < 1e-5:
         if told.get("target_noise") == 0:
-            sheet.unchecked(_CLAUSE, "the smoothing noise was set to 0")
+            sheet.inapplicable(_CLAUSE, "the smoothing noise was set to 0")
         else:
             sheet.failed(
                 _CLAUSE, f"a′ is the target actor's action, without noise, on all {len(noise)} rows", at=at

@@ -28,7 +28,7 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
         _std_range(policy, sheet)
         if valuation.log_prob is not None:
             _log_prob(valuation, policy, valuation.log_prob, clause, sheet)
-    sheet.unchecked("policy", "no log π of a Gaussian draw was seen in the losses")
+    sheet.unchecked_if_silent("policy", "no log π of a Gaussian draw was seen in the losses")
 
 
 def _draw(policy: PolicyPass, given: Given) -> Gaussian:
@@ -103,7 +103,8 @@ def _log_prob(valuation: Valuation, policy: PolicyPass, log_prob: Node, use: str
             )
             if size > 1:
                 sheet.passed("policy.sum-dims", f"log π sums over {size} action dimensions")
-            sheet.unchecked("policy.sum-dims", "actions have one dimension")
+            else:
+                sheet.inapplicable("policy.sum-dims", "actions have one dimension")
             return
     if np.allclose(np.log(seen), _band(policy, draw, scales["absent"])[0], atol=1e-2):
         sheet.failed(
@@ -145,7 +146,7 @@ def _band(policy: PolicyPass, draw: Gaussian, scale: np.ndarray) -> tuple[np.nda
 def _saturation(policy: PolicyPass, log_prob: Node, scale: np.ndarray, sheet: Sheet, at: str) -> bool:
     """Judge log π at a mean of ±10, in float32. True if it is exact there."""
     if not policy.squashed:
-        sheet.unchecked("policy.saturation", "the policy is not squashed")
+        sheet.inapplicable("policy.saturation", "the policy is not squashed")
         return True
     given = policy.shaped(
         lambda shape: np.resize([10.0, -10.0, 10.0], shape), lambda shape: np.full(shape, -1.0)
@@ -158,7 +159,7 @@ def _saturation(policy: PolicyPass, log_prob: Node, scale: np.ndarray, sheet: Sh
     wrong = ~((seen <= exact + slack) & (seen >= padded - slack))
     is_exact = bool(np.abs(seen - exact).max() < slack)
     if np.abs(draw.u).min() < 6:
-        sheet.unchecked("policy.saturation", "the mean is bounded short of saturation")
+        sheet.inapplicable("policy.saturation", "the mean is bounded short of saturation")
     elif wrong.any():
         row = wrong.argmax()
         diagnosis = (

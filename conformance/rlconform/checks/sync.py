@@ -29,7 +29,8 @@ def check(reading: OffPolicy, delay: float | None, sheet: Sheet) -> None:
         if moves:
             _period(reading, pair, moves, delay, sheet)
             _statistics(pair, moves, sheet)
-    sheet.unchecked("sync.period sync.buffers", "no update of a target was seen")
+        else:
+            sheet.unchecked("sync.period sync.buffers", f"no update of the target {pair.role} was seen")
 
 
 def _pairs(reading: OffPolicy) -> list[Pair]:
@@ -185,6 +186,7 @@ def _skipped_every(periods: np.ndarray) -> int:
 def _period(reading: OffPolicy, pair: Pair, moves: list[Gap], delay: float | None, sheet: Sheet) -> None:
     told, periods = reading.run.told, _periods(reading, moves)
     if not len(periods):
+        sheet.unchecked("sync.period", f"only one update of the target {pair.role} was seen")
         return
     low, high = int(periods.min()), int(periods.max())
     seen = str(low) if low == high else f"{low} to {high}"
@@ -227,7 +229,7 @@ def _input_statistics(pair: Pair, sheet: Sheet) -> None:
     """Statistics that are kept by hand show only in how each network's observations are standardised."""
     online, target = (scaling_drift(pair.run, call) for call in (pair.online, pair.target))
     if online is None or target is None or online < 1e-3:
-        sheet.unchecked("sync.buffers", "the networks have no normalisation statistics")
+        sheet.inapplicable("sync.buffers", "the networks have no normalisation statistics")
     elif target < 1e-3 * online:
         sheet.failed(
             "sync.buffers",
@@ -247,7 +249,7 @@ def _statistics(pair: Pair, moves: list[Gap], sheet: Sheet) -> None:
         _input_statistics(pair, sheet)
         return
     if pair.target.training_mode:
-        sheet.unchecked(
+        sheet.inapplicable(
             "sync.buffers", "the target runs in training mode, so its running statistics are never used"
         )
         return

@@ -211,7 +211,7 @@ def check_twin_min(reading: OffPolicy, lessons: list[Lesson], sheet: Sheet) -> N
     at, twins = update.location, reading.count(update.bootstrap.calls)
     single = sheet.algorithm == "crr" and not reading.run.told.get("twin_critics", False)
     if twins == 1 and single and reading.count(reading.critics) == 1:
-        sheet.unchecked("target.twin-min", "there is one critic")
+        sheet.inapplicable("target.twin-min", "there is one critic")
         return
     joins = Counter(lesson.explanation.join for lesson in explained if lesson.explanation)
     del joins["min"]

@@ -106,11 +106,11 @@ def check(reading: OffPolicy, lessons: list[Lesson], in_actor: list[TemperatureU
         sheet.failed("temperature.loss", "α was set to be learned, and no loss trains it")
     if weight and learned:
         _applied(reading, weight, in_target, in_actor, gamma, sheet)
-        sheet.unchecked("temperature.fixed", "α is learned")
+        sheet.inapplicable("temperature.fixed", "α is learned")
     else:
         _fixed(reading, in_target, in_actor, gamma, sheet)
-        sheet.unchecked("temperature.loss temperature.target temperature.applied", "α is not learned")
-    sheet.unchecked("temperature", "α could not be read from the losses")
+        sheet.inapplicable("temperature.loss temperature.target temperature.applied", "α is not learned")
+    sheet.unchecked_if_silent("temperature target.entropy", "α could not be read from the losses")
 
 
 def _uses_logarithm(weight: Weight, uses: list[TemperatureUse], reading: OffPolicy) -> bool:
