@@ -17,11 +17,17 @@ from rlconform.checks.sheet import Sheet, close, loss_at, matching, number
 
 _FEWEST_ROWS = 48  # of one round; smaller rounds are pooled
 _FEWEST_PAIRS = 32  # of consecutive rows; on fewer, the fit takes some dialects for faults
+_NO_SUCH_ROW = {
+    "gae.terminal": "no terminated row was trained on",
+    "gae.truncation": "no row cut by a time limit was trained on",
+    "gae.episode-cut": "no episode's last row was trained on",
+    "data.final-observation": "no row cut by a time limit was seen to bootstrap",
+}
 
 
 def check(rounds: list[Round], sheet: Sheet) -> None:
     large = sum(len(minibatch.obs) for minibatch in rounds[0].first_epoch) >= _FEWEST_ROWS
-    earlier = np.zeros(0)
+    earlier, judged = np.zeros(0), False
     for position, chosen in enumerate([[one] for one in rounds[:2]] if large else [rounds]):
         tables = list(zip(*(one.value_tables() for one in chosen), strict=False))
         rollouts = [Rollout(chosen, list(values)) for values in tables]
@@ -33,9 +39,17 @@ def check(rounds: list[Round], sheet: Sheet) -> None:
         if rollouts and (position == 0 or sheet.dialect.get("value-target") in ("gae", "reward-to-go")):
             _check_rollouts(rollouts, earlier, sheet)
             earlier = rollouts[0].targets - rollouts[0].value
-    sheet.unchecked(
-        "gae ppo.alignment", "too few consecutive steps with known, differing values were trained on"
-    )
+            judged = True
+    if not judged:
+        sheet.unchecked(
+            "gae ppo.alignment", "too few consecutive steps with known, differing values were trained on"
+        )
+    # One round may lack a kind of row that another has.
+    noted = {finding.clause for finding in sheet.judgement().findings}
+    for clause, reason in _NO_SUCH_ROW.items():
+        if clause not in noted:
+            broken = sheet.broken("gae.recursion")
+            sheet.unchecked(clause, "cannot be judged while gae.recursion fails" if broken else reason)
 
 
 def _check_rollouts(rollouts: list[Rollout], earlier: np.ndarray, sheet: Sheet) -> None:

@@ -136,8 +136,8 @@ class Boundaries:
     def _terminal(self, among: np.ndarray) -> None:
         sheet, found = self.sheet, self.explanation(among, "nothing")
         if not among.any():
-            sheet.unchecked("gae.terminal", "no terminated row was trained on")
-        elif (found is None or self._faintly_off(among)) and self._padded():
+            return
+        if (found is None or self._faintly_off(among)) and self._padded():
             sheet.failed(
                 "gae.episode-cut",
                 f"values of padding flow into {self._seen(among, 'nothing', 'terminated')}",
@@ -156,7 +156,7 @@ class Boundaries:
             )
         else:
             sheet.passed("gae.terminal", f"nothing is bootstrapped on all {int(among.sum())} terminated rows")
-        if found and among.any():
+        if found:
             self._trace(found, among, "terminated")
 
     def _faintly_off(self, among: np.ndarray) -> bool:
@@ -176,9 +176,6 @@ class Boundaries:
     def _truncation(self, among: np.ndarray, both: np.ndarray) -> None:
         sheet, found, at = self.sheet, self.explanation(among, "final"), self.at
         if not among.any():
-            sheet.unchecked(
-                "gae.truncation data.final-observation", "no row cut by a time limit was trained on"
-            )
             return
         seen = self._seen(among, "final", "truncated")
         if found is None:
@@ -211,7 +208,7 @@ class Boundaries:
                 "gae.truncation",
                 f"all {int(among.sum())} truncated rows bootstrap from the final observation",
             )
-        sheet.unchecked("data.final-observation", "no episode's last row was bootstrapped")
+        sheet.inapplicable("data.final-observation", "no episode's last row was bootstrapped")
         overruled = self.explanation(both, "nothing")
         if overruled and overruled[0] != "nothing" and not sheet.broken("gae.terminal"):
             message = f"a value is bootstrapped on {self._seen(both, 'nothing', 'terminated-and-truncated')}"

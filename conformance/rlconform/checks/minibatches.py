@@ -12,6 +12,7 @@ from rlconform.checks.sheet import Sheet, loss_at, number
 
 def check_coverage(rounds: list[Round], sheet: Sheet) -> None:
     earlier: set[int] = set()
+    whole = False
     for current in rounds[:3]:
         at, batches = (
             loss_at(current.minibatches[0].backward.place),
@@ -57,8 +58,10 @@ def check_coverage(rounds: list[Round], sheet: Sheet) -> None:
                 break
         if len(current.first_epoch) < len(current.minibatches) or _is_whole(current):
             _all_collected(current, rows, slack, sheet, at)
+            whole = True
     sheet.measured("batch_size", len(rounds[0].minibatches[0].obs))
-    sheet.unchecked("ppo.minibatch", "no whole epoch was seen")
+    if not whole:
+        sheet.unchecked("ppo.minibatch", "no whole epoch was seen")
 
 
 def _is_whole(current: Round) -> bool:
@@ -120,8 +123,11 @@ def _plain_estimate_passed(current: Round, limit: float) -> bool:
 def check_early_stop(current: Round, sheet: Sheet) -> None:
     told = current.run.told
     target, epochs = told.get("target_kl"), told.get("epochs")
-    if not target or not epochs or not all(minibatch.one_ratio_per_row for minibatch in current.minibatches):
-        sheet.unchecked("ppo.kl-stop", "no KL target is known to be set")
+    if not target or not epochs:
+        sheet.inapplicable("ppo.kl-stop", "no KL target is known to be set")
+        return
+    if not all(minibatch.one_ratio_per_row for minibatch in current.minibatches):
+        sheet.unchecked("ppo.kl-stop", "there is not one ratio for each row")
         return
     divergences = np.array([np.mean(m.ratio - 1 - np.log(m.ratio)) for m in current.minibatches])
     epoch = max(sum(len(m.obs) for m in current.first_epoch), 0.7 * told.get("rollout_steps", 0))

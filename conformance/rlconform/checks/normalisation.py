@@ -53,7 +53,7 @@ def check_normalisation(rollout: Rollout, recursion: Recursion, sheet: Sheet, at
             at=at,
         )
     elif form == "none":
-        sheet.unchecked(_CLAUSE, "advantages are not normalised")
+        sheet.inapplicable(_CLAUSE, "advantages are not normalised")
     else:
         sheet.passed(_CLAUSE, f"advantages are divided by their standard deviation over the {form}")
 

@@ -15,6 +15,7 @@ from rlconform.checks.sheet import Sheet, count_of, example, loss_at, matching, 
 from rlconform.checks.spread import check_range
 
 _ROWS = 14  # of a minibatch; each needs its own replay
+_UNREAD = "the distribution that actions are drawn from could not be read"
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,13 @@ def check(rounds: list[Round], sheet: Sheet) -> Sampler | None:
         _against_sampler(run, draws, sheet, at)
         for current in rounds[:2]:
             _starts_at_one(current, draws[current.minibatches[0]], sheet, at)
+    if run.action_size == 1:
+        sheet.inapplicable("policy.sum-dims", "actions have one dimension")
     if every:
         _actions(run, every, sheet)
         _policy(every[0], sheet)
-    sheet.unchecked("ppo.ratio policy", "the distribution that actions are drawn from could not be read")
+    else:
+        sheet.unchecked("ppo.ratio policy data.transition", _UNREAD)
     return every[0].sampler if every else None
 
 
@@ -90,6 +94,7 @@ def _comparable(minibatch: Minibatch, sampler: Sampler) -> bool:
 def _against_sampler(run: Run, draws: dict[Minibatch, list[Draw]], sheet: Sheet, at: str) -> None:
     pairs = [(m, draw) for m, found in draws.items() for draw in found if _comparable(m, draw.sampler)]
     if not pairs:
+        sheet.unchecked("ppo.ratio policy.sum-dims", _UNREAD)
         return
     seen = np.log([minibatch.ratio[draw.row] for minibatch, draw in pairs])
     expected = np.array([_log_ratio(minibatch, draw, draw.drawn) for minibatch, draw in pairs])
@@ -111,7 +116,6 @@ def _against_sampler(run: Run, draws: dict[Minibatch, list[Draw]], sheet: Sheet,
         )
         if size > 1:
             sheet.passed("policy.sum-dims", f"log π sums over {size} action dimensions")
-        sheet.unchecked("policy.sum-dims", "actions have one dimension")
         return
     if _normaliser_moved(run, pairs) and np.abs(np.log(next(iter(draws)).ratio)).max() < tolerance:
         sheet.unchecked(
@@ -280,10 +284,10 @@ def _policy(draw: Draw, sheet: Sheet) -> None:
     sampler = draw.sampler
     kinds = {part.kind if part.continuous else "discrete" for part in sampler.parts}
     sheet.dialect["policy-family"] = kinds.pop() if len(kinds) == 1 else "hybrid"
-    sheet.unchecked("policy.squash", "a tanh term would cancel in PPO's ratio")
+    sheet.inapplicable("policy.squash", "a tanh term would cancel in PPO's ratio")
     gaussians = [i for i, part in enumerate(sampler.parts) if part.kind == "gaussian"]
     if not gaussians:
-        sheet.unchecked("policy.std-range", "the policy is not Gaussian")
+        sheet.inapplicable("policy.std-range", "the policy is not Gaussian")
         return
 
     def std(output: float) -> np.ndarray:

@@ -41,7 +41,7 @@ def check_range(
     elif highest.max() > np.exp(_LOG_RANGE[1]) or (lowest.min() < np.exp(_LOG_RANGE[0]) and not softplus):
         if sheet.algorithm == "sac":
             sheet.failed(_CLAUSE, span, "This matches an unbounded log-std.", at)
-        sheet.unchecked(_CLAUSE, f"σ is unbounded, and {sheet.algorithm.upper()} sets it no range")
+        sheet.inapplicable(_CLAUSE, f"σ is unbounded, and {sheet.algorithm.upper()} sets it no range")
     else:
         if sheet.algorithm == "sac" and highest.max() > np.exp(_USUAL_CEILING) and not softplus:
             diagnosis = "This matches a rescaling that overshoots its upper bound."

@@ -113,7 +113,7 @@ def check_entropy(minibatch: Minibatch, sampler: Sampler | None, sheet: Sheet) -
                 at,
             )
         sheet.measured("entropy_coef", 0.0)
-        sheet.unchecked("ppo.entropy", "the loss has no entropy bonus")
+        sheet.inapplicable("ppo.entropy", "the loss has no entropy bonus")
         return
     if (
         sampler is None
