@@ -36,5 +36,5 @@ def check_with(subject: Subject, settings: Settings) -> Results:
     results = Results(lines[0])
     for line in lines:
         results.add(line)
-    results.add(End(status=results.status))
+    results.add(End(status=results.earned))
     return results

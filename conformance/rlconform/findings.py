@@ -19,6 +19,8 @@ class Finding:
     diagnosis: str = ""  # the named fault that reproduces what was seen
     location: str = ""  # a sentence such as "Loss computed at train.py:212."
     advisory: bool = False  # this failure of a MUST clause counts as a failed SHOULD
+    # "case": from a worked case or another staged experiment. "nothing": the subject declined the trial.
+    basis: Literal["training", "case", "nothing"] = "training"
 
     @property
     def objects(self) -> bool:

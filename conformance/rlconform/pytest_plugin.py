@@ -90,9 +90,9 @@ def _report(outcome: Results | str, clause: str) -> None:
             pytest.xfail(f"known failure: {result.reason}")
         case "should":
             pytest.xfail(f"failed SHOULD: {result.message}")
-        case "unchecked" if not outcome.unjudged:
-            pytest.skip(result.message)
-        case "unchecked":  # a suite of nothing but skips would be green
+        case "unchecked" | "inapplicable" as state if not outcome.unjudged:
+            pytest.skip(f"{wording.LABELS[state]}: {result.message}")
+        case "unchecked" | "inapplicable":  # a suite of nothing but skips would be green
             pytest.fail(f"Nothing was checked for {result.algorithm}: {result.message}", pytrace=False)
         case _:
             pytest.fail(wording.failure_text(result), pytrace=False)

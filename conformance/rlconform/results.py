@@ -22,7 +22,7 @@ class Status(IntEnum):
     CONFORMS = 0
     FAILS = 1  # a new MUST failure, a stale known failure or a failed gate
     ERROR = 2  # bad usage, or the subject crashed
-    INCONCLUSIVE = 3  # something is unexplained, or nothing was checked
+    INCONCLUSIVE = 3  # a core clause was not verified, something is unexplained, or the run was cut off
 
 
 class Run(msgspec.Struct, tag="run", frozen=True, kw_only=True):
@@ -53,6 +53,7 @@ class Result(msgspec.Struct, tag="result", frozen=True, kw_only=True, omit_defau
     reason: str = ""  # given with the known failure that covers this clause
     stale: bool = False  # declared as a known failure, but it passes
     applies: bool = True  # false on an `unchecked` clause that speaks of something the code does not have
+    required: bool = False  # an `unchecked` core clause that applies, and is not accepted as unseen
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether this result alone makes its run fail."""
@@ -153,13 +154,25 @@ class Results:
         return [algorithm for algorithm in self.algorithms if algorithm not in judged]
 
     @property
+    def unverified(self) -> list[Result]:
+        """The core clauses that observed training did not decide, and that keep the run from conforming."""
+        return [result for result in self.results if result.required]
+
+    @property
     def status(self) -> Status:
-        """What the lines so far amount to. A proven failure outranks a crash, and a crash a doubt."""
+        """The run's exit status. One that was cut off, or that ended with another status, never conforms."""
+        if self.earned is not Status.CONFORMS or (self.end and self.end.status == Status.CONFORMS):
+            return self.earned
+        return Status.INCONCLUSIVE
+
+    @property
+    def earned(self) -> Status:
+        """The status to end the run with. A proven failure outranks a crash, and a crash a doubt."""
         verdicts = {result.verdict for result in self.results} | {gate.verdict for gate in self.gates}
         if self.failures or any(gate.verdict == "fail" for gate in self.gates):
             return Status.FAILS
         if "error" in verdicts or (self.end and self.end.status == Status.ERROR):
             return Status.ERROR
-        if not verdicts or self.unjudged or verdicts & {"unexplained", "inconclusive"}:
+        if not verdicts or self.unjudged or self.unverified or verdicts & {"unexplained", "inconclusive"}:
             return Status.INCONCLUSIVE
         return Status.CONFORMS

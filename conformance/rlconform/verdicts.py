@@ -12,6 +12,7 @@ from rlconform.settings import Settings
 from rlconform.spec import CLAUSES, Clause
 
 NOT_OBSERVED = "nothing in this run exercised it"
+NOT_TRAINED = "training did not exercise it, and worked cases do not stand in for that"
 _NUMBER = re.compile(r"[-−+]?\b\d[\d.]*(e[-+]?\d+)?")
 
 
@@ -32,7 +33,8 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
     results = [
         _result(algorithm, clause, findings[clause.id], settings)
         for clause in CLAUSES.values()
-        if algorithm in clause.algorithms or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
+        if algorithm in clause.algorithms
+        or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
     ]
     return [*results, *_pin_results(algorithm, judgement.dialect, settings), fingerprint]
 
@@ -56,25 +58,43 @@ def _result(algorithm: str, clause: Clause, findings: list[Finding], settings: S
     undeclared = [finding for finding in problems if not reason_for(finding)]
     # Nor may a failed SHOULD, which fails no run, hide a crash or a doubt.
     serious = [each for each in undeclared if each.verdict != "fail" or not _is_should(clause, each)]
-    deciding = serious or undeclared or problems
-    finding = worst(deciding or findings or [Finding(clause.id, "unchecked", NOT_OBSERVED)])
+    gap = _gap_in_training(clause, findings) if clause.core and not serious else None
+    deciding = [gap] if gap else serious or undeclared or problems
+    finding = worst(deciding or _telling(clause, findings))
     result = Result(
         algorithm=algorithm,
         clause=clause.id,
         level="should" if _is_should(clause, finding) else "must",
         verdict="unchecked" if finding.verdict == "inapplicable" else finding.verdict,
         applies=finding.verdict != "inapplicable",
+        required=gap is not None,
         message="\nAlso: ".join(
             _distinct(each.message for each in (finding, *deciding) if each.verdict == finding.verdict)
         ),
         diagnosis=finding.diagnosis,
         location=finding.location,
     )
-    if problems and not undeclared:
+    if problems and not undeclared and not gap:
         return replace(result, verdict="known", reason=" ".join(dict.fromkeys(map(reason_for, problems))))
     if declared and finding.verdict == "pass":
         return replace(result, stale=True, reason=declared[0].reason)
     return result
+
+
+def _gap_in_training(clause: Clause, findings: list[Finding]) -> Finding | None:
+    """Why training did not decide a clause, if it did not."""
+    trained = [finding for finding in findings if finding.basis == "training"]
+    if trained and worst(trained).verdict != "unchecked":
+        return None
+    reasons = trained or [finding for finding in findings if finding.basis == "nothing"]
+    return worst(reasons or [Finding(clause.id, "unchecked", NOT_TRAINED if findings else NOT_OBSERVED)])
+
+
+def _telling(clause: Clause, findings: list[Finding]) -> list[Finding]:
+    """A declined trial says nothing of whether a clause applies. Of a core clause, nor does a case."""
+    silent = ("nothing", "case") if clause.core else ("nothing",)
+    telling = [each for each in findings if each.verdict == "pass" or each.basis not in silent]
+    return telling or findings or [Finding(clause.id, "unchecked", NOT_OBSERVED)]
 
 
 def _distinct(messages: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from rlconform.findings import Finding, Judgement
+from rlconform.spec import clauses_for
 from rlconform.subject import Unsupported
 
 __all__ = ["Path", "Scripted", "Unsupported", "ctypes", "hang", "os", "signal", "subprocess", "sys", "time"]
@@ -41,7 +42,13 @@ def _trial(method, clause):
         agent.algorithm = algorithm
         verdict = getattr(agent, method)() or "pass"
         finding = Finding(clause, verdict, f"{method} saw {verdict}")
-        return Judgement(algorithm, [finding], {"seed": seed, "set_by": method}, {"critic-loss": "mse"})
+        # The first trial stands for training, and settles the other core clauses along with its own.
+        core = [each.id for each in clauses_for(algorithm) if each.core and each.id != clause]
+        rest = "unchecked" if verdict == "unchecked" else "inapplicable"
+        others = [Finding(each, rest, "not scripted") for each in core if method == "first"]
+        return Judgement(
+            algorithm, [finding, *others], {"seed": seed, "set_by": method}, {"critic-loss": "mse"}
+        )
 
     return SimpleNamespace(name=method, algorithms=Scripted.algorithms, clauses=(clause,), run=run)
 

@@ -1,11 +1,13 @@
 import pytest
 
 from rlconform.findings import Finding, Judgement
-from rlconform.results import Result, Results, Run, Status
+from rlconform.report import junit, wording
+from rlconform.results import End, Result, Results, Run, Status
 from rlconform.settings import KnownFailure, Settings
+from rlconform.spec import clauses_for
 from rlconform.verdicts import conclude
 
-PASSING = Finding("target.bellman", "pass", "fine")
+CORE = [Finding(clause.id, "pass", "fine") for clause in clauses_for("sac") if clause.core]
 
 
 def period(verdict, message="seen", **fields):
@@ -21,6 +23,7 @@ def judged(findings, declared=(), strict=False, algorithm="sac", dialect=None, p
     judgement = Judgement(algorithm, list(findings), dialect=dialect or {})
     for line in conclude(judgement, Settings(known=tuple(declared), dialect=pins or {})):
         results.add(line)
+    results.add(End(status=results.earned))
     return results
 
 
@@ -55,8 +58,39 @@ def result_of(results, clause="sync.period") -> Result:
     ],
 )
 def test_verdict_and_status(findings, declared, verdict, status):
-    results = judged([PASSING, *findings], declared)
+    results = judged([*CORE, *findings], declared)
     assert (result_of(results).verdict, results.status) == (verdict, status)
+
+
+@pytest.mark.parametrize(
+    ("seen", "state"),
+    [
+        ([], "unverified"),
+        ([("inapplicable", "training")], "inapplicable"),
+        ([("unchecked", "training"), ("pass", "training")], "pass"),
+        ([("inapplicable", "training"), ("unchecked", "training")], "unverified"),
+        ([("pass", "case")], "unverified"),
+        ([("pass", "case"), ("unchecked", "training")], "unverified"),
+        ([("pass", "case"), ("unchecked", "nothing")], "unverified"),
+        ([("fail", "case"), ("unchecked", "training")], "fail"),
+        ([("inapplicable", "training"), ("unchecked", "nothing"), ("unchecked", "case")], "inapplicable"),
+    ],
+)
+def test_a_core_clause_is_decided_by_training_alone(seen, state):
+    others = [finding for finding in CORE if finding.clause != "sync.polyak"]
+    results = judged([*others, *(Finding("sync.polyak", kind, "why", basis=basis) for kind, basis in seen)])
+    assert wording.state(result_of(results, "sync.polyak")) == state
+    assert results.status == {"unverified": 3, "fail": 1}.get(state, 0)
+    assert ("Not verified for sac: sync.polyak (" in wording.conclusion(results)) == (state == "unverified")
+    assert ("<error" in junit.render([results])) == (state == "unverified")
+
+
+def test_a_run_that_was_cut_off_never_conforms():
+    results = judged(CORE)
+    assert results.status is Status.CONFORMS
+    for results.end in (None, End(status=3)):
+        assert results.status is Status.INCONCLUSIVE
+        assert "<error" in junit.render([results])
 
 
 def test_a_known_failure_that_passes_is_stale():
@@ -77,7 +111,7 @@ def test_distinct_faults_of_one_clause_are_all_told_and_repeats_are_not():
 
 
 def test_an_advisory_failure_counts_only_when_strict():
-    findings = [period("fail", advisory=True)]
+    findings = [*CORE, period("fail", advisory=True)]
     assert result_of(judged(findings)).level == "should"
     assert (judged(findings).status, judged(findings, strict=True).status) == (Status.CONFORMS, Status.FAILS)
 
@@ -97,5 +131,5 @@ def test_nothing_observed_is_inconclusive_even_with_a_pin_that_holds():
     ("seen", "verdict"), [({"critics": "two"}, "pass"), ({"critics": "one"}, "fail"), ({}, "unchecked")]
 )
 def test_a_pinned_dialect_must_not_change(seen, verdict):
-    results = judged([PASSING], dialect=seen, pins={"sac": {"critics": "two"}})
+    results = judged(CORE, dialect=seen, pins={"sac": {"critics": "two"}})
     assert result_of(results, "dialect.critics").verdict == verdict

@@ -112,7 +112,7 @@ def auditing(
     results = Results(run)
     for line in conclude(session.judge(algorithm), settings):
         results.add(line)
-    results.add(End(status=results.status))
+    results.add(End(status=results.earned))
     audit._results = results
 
 

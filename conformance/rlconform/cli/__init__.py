@@ -53,7 +53,7 @@ def main() -> None:
       0  conforms
       1  a new MUST failure, or a stale known failure
       2  bad usage, or the subject crashed
-      3  inconclusive: something is unexplained, or nothing was checked
+      3  inconclusive: a core clause was not verified, or something is unexplained
     """
     # Messages use the papers' symbols, which not every terminal's encoding has.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -96,6 +96,6 @@ class Outputs:
     def finish(self, status: Status | None = None) -> Status:
         """Close the run, and return the exit status: the one that its results earn, unless given."""
         assert self._results, "a Run comes first"
-        status = self._results.status if status is None else status
+        status = self._results.earned if status is None else status
         click.echo(terminal.closing(self.store(End(status=status))))
         return status

@@ -62,7 +62,7 @@ def _observed(library: Library) -> set[tuple[str, ...]]:
         (algorithm, clause)
         for algorithm, cells in library.cells.items()
         for clause, cell in cells.items()
-        if cell.state != "unchecked"
+        if cell.result.verdict != "unchecked"
     }
     return {*clauses, *map(_gate_key, library.gates)}
 
@@ -79,7 +79,9 @@ def _verdicts(
         old, new = (
             wording.LABELS[side[clause].state] if clause in side else _MISSING for side in (before, after)
         )
-        comparable = not {old, new} & {_MISSING, "unchecked"}
+        comparable = all(
+            clause in side and side[clause].result.verdict != "unchecked" for side in (before, after)
+        )
         worse = comparable and _severity(after[clause], strict) > _severity(before[clause], strict)
         if old != new or worse:
             evidence = tuple(wording.evidence(after[clause].result)) if worse else ()

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rlconform.report import wording
 from rlconform.report.wording import printable
-from rlconform.results import Results
+from rlconform.results import Results, Status
 
 _ELEMENT_OF_STATE = {
     "fail": "failure",
@@ -13,9 +13,11 @@ _ELEMENT_OF_STATE = {
     "error": "error",
     "unexplained": "error",
     "inconclusive": "error",
+    "unverified": "error",
     "should": "skipped",
     "known": "skipped",
     "unchecked": "skipped",
+    "inapplicable": "skipped",
     "pass": "system-out",
 }
 
@@ -59,8 +61,10 @@ def _suite(results: Results) -> Element:
         add_case(
             gate.algorithm, f"gate.{gate.name or gate.task}", gate.verdict, returns, gate.message or returns
         )
-    nothing_found = not (results.results or results.gates or results.speeds)
-    if nothing_found or results.unjudged or not results.complete:
+    only_measured = results.complete and results.speeds and not (results.results or results.gates)
+    looks_green = suite.find(".//failure") is None and suite.find(".//error") is None
+    hides_its_status = looks_green and results.status is not Status.CONFORMS and not only_measured
+    if hides_its_status or results.unjudged or not results.complete:
         seen = "\n".join(fingerprint.summary for fingerprint in results.fingerprints)
         add_case("run", "conclusive", "inconclusive", wording.conclusion(results), seen)
     return suite

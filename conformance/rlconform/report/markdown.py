@@ -89,11 +89,16 @@ def _clauses(results: Results) -> Iterator[str]:
             ],
         ),
         table(
-            ["Algorithm", "Unchecked", "Reason"],
+            ["Algorithm", "Clause", "State", "Reason"],
             [
-                [each.algorithm, each.clause, each.message]
+                [
+                    each.algorithm,
+                    each.clause,
+                    wording.LABELS[wording.state(each)],
+                    " — ".join(wording.evidence(each)),
+                ]
                 for each in results.results
-                if each.verdict == "unchecked"
+                if each.verdict == "unchecked" and not wording.needs_attention(each)
             ],
         ),
     ]

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from click import style, unstyle
@@ -17,7 +17,14 @@ from rlconform.spec import CLAUSES
 _WIDTH = 110
 _INDENT = " " * 6
 _LABEL_WIDTH = 11
-_COLOURS = {"fail": "red", "stale": "red", "error": "red", "pass": "green", "unchecked": None}
+_COLOURS = {
+    **dict.fromkeys(("fail", "stale", "error"), "red"),
+    **dict.fromkeys(("unchecked", "inapplicable")),
+    "pass": "green",
+    "unverified": "yellow",
+}
+# The states that the summary lists by their reasons, with their labels.
+_ROWS = {"unverified": "unverified", "unchecked": "unchecked", "inapplicable": "n/a"}
 
 
 def heading(run: Run) -> str:
@@ -31,7 +38,7 @@ def section(
 ) -> str:
     """One algorithm: its summary, then each result that needs attention, or under `verbose` each one."""
     blocks = ["\n".join(_summary(results, fingerprint, strict))]
-    shown = [result for result in results if verbose or wording.needs_attention(result)]
+    shown = [result for result in results if verbose or wording.state(result) not in ("pass", *_ROWS)]
     # One crash is the error of every clause that the trial was to judge, and is told once.
     groups = defaultdict(list)
     for result in shown:
@@ -71,36 +78,22 @@ def _summary(results: Sequence[Result], fingerprint: Fingerprint | None, strict:
     if fingerprint and fingerprint.summary:
         yield textwrap.indent(printable(fingerprint.summary), _INDENT if results else "")
     if passed := [result.clause for result in results if wording.state(result) == "pass"]:
-        yield _row("pass", _by_family(passed))
-    unchecked = defaultdict(list)
-    for result in results:
-        if result.verdict == "unchecked":
-            unchecked[result.message].append(result.clause)
-    for index, (reason, clauses) in enumerate(unchecked.items()):
-        yield _row("" if index else "unchecked", f"{_by_family(clauses)}: {reason}")
+        yield _row("pass", wording.by_family(passed))
+    for state, label in _ROWS.items():
+        reasons = wording.by_message(result for result in results if wording.state(result) == state)
+        for index, (reason, clauses) in enumerate(reasons.items()):
+            yield _row("" if index else label, f"{wording.by_family(clauses)}: {reason}")
     if fingerprint and fingerprint.dialect:
         yield _row("dialect", wording.settings(fingerprint.dialect))
     if fingerprint and fingerprint.values:
         yield _row("measured", wording.settings(fingerprint.values))
 
 
-def _by_family(clauses: Iterable[str]) -> str:
-    """Such as "sync.{initial,polyak} optim.clip"."""
-    families = defaultdict(list)
-    for clause in clauses:
-        family, _, name = clause.partition(".")
-        families[family].append(name)
-    return " ".join(
-        f"{family}.{{{','.join(names)}}}" if len(names) > 1 else f"{family}.{names[0]}"
-        for family, names in families.items()
-    )
-
-
 def _row(label: str, text: str) -> str:
     lines = textwrap.wrap(
         printable(text), _WIDTH - len(_INDENT) - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False
     )
-    label = style(label.ljust(_LABEL_WIDTH), fg=_COLOURS.get(label), dim=label != "pass")
+    label = style(label.ljust(_LABEL_WIDTH), fg=_COLOURS.get(label), dim=label not in ("pass", "unverified"))
     return _INDENT + label + f"\n{_INDENT}{' ' * _LABEL_WIDTH}".join(lines)
 
 
@@ -115,7 +108,10 @@ def _block(group: Sequence[Result], strict: bool) -> Iterator[str]:
     lines = wording.evidence(result)
     if len(group) > 1:
         lines += textwrap.wrap(
-            _by_family(each.clause for each in group), _WIDTH, break_long_words=False, break_on_hyphens=False
+            wording.by_family(each.clause for each in group),
+            _WIDTH,
+            break_long_words=False,
+            break_on_hyphens=False,
         )
     elif result.clause in CLAUSES and wording.needs_attention(result):
         more = f"More: rlconform explain {result.clause}"

@@ -1,8 +1,8 @@
 """The words that every output uses for a result, so that they all tell the same story."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from rlconform.findings import Measured
 from rlconform.results import PIN_PREFIX, Gate, Result, Results, Run, Status
@@ -14,14 +14,21 @@ MARKS = {
     "stale": "↺",
     "error": "!",
     "unexplained": "?",
+    "unverified": "◌",
     "should": "△",
     "known": "◆",
     "pass": "✓",
     "unchecked": "○",
+    "inapplicable": "–",
 }
 """A symbol for each state that a result is shown in, worst first."""
 
-LABELS = {state: state for state in MARKS} | {"should": "failed SHOULD", "stale": "stale known failure"}
+LABELS = {state: state for state in MARKS} | {
+    "should": "failed SHOULD",
+    "stale": "stale known failure",
+    "unverified": "core unverified",
+    "inapplicable": "not applicable",
+}
 
 # Control characters would drive a terminal, and XML cannot hold them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -32,14 +39,35 @@ def printable(text: str) -> str:
 
 
 def state(result: Result, strict: bool = False) -> str:
-    """The verdict, with stale known failures and failed SHOULDs that do not count told apart."""
+    """The verdict, with its kinds told apart by what they mean for the run."""
     if result.stale:
         return "stale"
+    if result.verdict == "unchecked":
+        return "unverified" if result.required else "unchecked" if result.applies else "inapplicable"
     return "should" if result.verdict == "fail" and not result.blocks(strict) else result.verdict
 
 
 def needs_attention(result: Result) -> bool:
-    return state(result) not in ("pass", "unchecked")
+    return state(result) not in ("pass", "unchecked", "inapplicable")
+
+
+def by_family(clauses: Iterable[str]) -> str:
+    """Such as "sync.{initial,polyak} optim.clip"."""
+    families = defaultdict(list)
+    for clause in clauses:
+        family, _, name = clause.partition(".")
+        families[family].append(name)
+    return " ".join(
+        f"{family}.{{{','.join(names)}}}" if len(names) > 1 else f"{family}.{names[0]}"
+        for family, names in families.items()
+    )
+
+
+def by_message(results: Iterable[Result]) -> dict[str, list[str]]:
+    clauses = defaultdict(list)
+    for result in results:
+        clauses[result.message].append(result.clause)
+    return clauses
 
 
 def requirement(clause: str) -> str:
@@ -55,6 +83,8 @@ def evidence(result: Result) -> list[str]:
         lines.append(
             f"This passes, but is listed as a known failure ({result.reason}). Remove it from the list."
         )
+    elif result.required:
+        lines.append("This is a core clause: no run conforms until training has been seen to decide it.")
     elif result.reason:
         lines.append(f"Known: {result.reason}")
     return [line for line in (*lines, result.location) if line]
@@ -141,4 +171,21 @@ def conclusion(results: Results) -> str:
         parts.append(f"nothing was checked for {', '.join(results.unjudged)}")
     if not results.complete:
         parts.append("the run was cut off")
-    return f"{standing(results)}: {'; '.join(filter(None, parts)) or 'nothing was checked'}."
+    outcome = f"{standing(results)}: {'; '.join(filter(None, parts)) or 'nothing was checked'}."
+    return " ".join([outcome, *(_not_verified(results) if results.status is Status.INCONCLUSIVE else ())])
+
+
+def _not_verified(results: Results) -> Iterator[str]:
+    """What stands between an inconclusive run and conforming. Clauses are named in full, for a search."""
+    doubts = [result for result in results.results if result.required or result.verdict == "unexplained"]
+    for algorithm in dict.fromkeys(result.algorithm for result in doubts):
+        reasons = by_message(result for result in doubts if result.algorithm == algorithm)
+        gaps = (f"{', '.join(clauses)} ({_in_a_line(reason)})" for reason, clauses in reasons.items())
+        yield f"Not verified for {algorithm}: {'; '.join(gaps)}."
+    for seen in results.fingerprints:
+        if seen.algorithm is None and seen.summary:
+            yield seen.summary.splitlines()[0]
+
+
+def _in_a_line(text: str) -> str:
+    return " ".join(text.split()).removesuffix(".")

@@ -48,9 +48,8 @@ def run_trial(trial: Trial, adapter: type[Adapter], algorithm: str, seed: int) -
         with _one_thread():
             judgement = trial.run(adapter, algorithm, seed)
     except Unsupported as gap:
-        return blanket(
-            algorithm, clauses, "unchecked", shorten(str(gap)) or "the adapter does not support it"
-        )
+        reason = shorten(str(gap)) or "the adapter does not support it"
+        return Judgement(algorithm, [Finding(each, "unchecked", reason, basis="nothing") for each in clauses])
     except KeyboardInterrupt:
         raise
     except BaseException as error:

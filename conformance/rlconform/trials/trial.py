@@ -1,7 +1,7 @@
 """One experiment on a subject. The runner gives each its own time limit."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlconform.findings import Finding, Judgement
 from rlconform.subject import Adapter, Unsupported
@@ -33,11 +33,15 @@ class Subject:
 def trial(
     name: str, algorithms: tuple[str, ...], *clauses: str
 ) -> Callable[[Callable[[Subject], Iterable[Finding]]], Trial]:
-    """Make a trial of a function that yields findings. With no `clauses`, its name is its clause."""
+    """Make a trial of a function that yields findings. With no `clauses`, its name is its clause.
+
+    Such a trial stages what it looks at, so its passes do not verify a core clause.
+    """
 
     def make(experiment: Callable[[Subject], Iterable[Finding]]) -> Trial:
         def run(adapter: type[Adapter], algorithm: str, seed: int) -> Judgement:
-            return Judgement(algorithm, list(experiment(Subject(adapter, algorithm, seed))))
+            findings = experiment(Subject(adapter, algorithm, seed))
+            return Judgement(algorithm, [replace(finding, basis="case") for finding in findings])
 
         return Trial(name, algorithms, clauses or (name,), run)
 

@@ -4,8 +4,8 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 const wanted = {
   "": () => true,
-  problem: (state) => state !== "pass" && state !== "unchecked",
-  unchecked: (state) => state === "unchecked",
+  problem: (state) => !["pass", "unchecked", "inapplicable"].includes(state),
+  unchecked: (state) => ["unchecked", "unverified"].includes(state),
 };
 
 function rowMatches(row, { show, text }) {
