@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from gymnasium import spaces
 
 from rlconform.checks.reading.action_map import ActionMap
 from rlconform.checks.reading.fitting import columns
@@ -14,6 +15,7 @@ from rlconform.checks.reading.run import Run, lookup
 from rlconform.checks.sheet import Sheet, matching, number
 
 _SURE, _DOUBTFUL = 6.0, 3.0  # standard errors
+_CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _NO_NOISE = np.zeros(0, dtype=int), np.zeros((0, 1)), np.zeros((0, 1))
 
 
@@ -27,16 +29,7 @@ class Noise:
 
 def check_bounds(run: Run, sheet: Sheet, *, unsquashed: bool) -> None:
     if run.bounds is None:
-        if run.choices is None:
-            sheet.unchecked("data.action-bounds", "the action space is not a bounded Box")
-        elif run.action_space and all(
-            run.action_space.contains(int(a)) for a in np.unique(run.experience.action)
-        ):
-            sheet.passed("data.action-bounds", "every action was one of the space's choices")
-        else:
-            sheet.failed(
-                "data.action-bounds", "an action was not one of the space's choices", at=run.stepped_at
-            )
+        _check_choices(run, sheet)
         return
     low, high = run.bounds
     pushed = [action for action in run.recording.pushed_actions if action.shape == low.shape]
@@ -62,6 +55,8 @@ def check_bounds(run: Run, sheet: Sheet, *, unsquashed: bool) -> None:
             run.stepped_at,
             advisory=unsquashed,
         )
+    elif np.isnan(actions).any():
+        sheet.unchecked("data.action-bounds", "some actions were NaN")
     else:
         sheet.passed(
             "data.action-bounds",
@@ -69,10 +64,35 @@ def check_bounds(run: Run, sheet: Sheet, *, unsquashed: bool) -> None:
         )
 
 
+def _check_choices(run: Run, sheet: Sheet) -> None:
+    space = run.action_space
+    if not isinstance(space, _CHOICES):
+        _without_bounds(run, "data.action-bounds", sheet)
+        return
+    actions = np.unique(run.experience.action, axis=0)
+    whole = actions.astype(space.dtype)
+    if (whole == actions).all() and all(
+        space.contains(action.reshape(space.shape or ())) for action in whole
+    ):
+        sheet.passed("data.action-bounds", "every action was one of the space's choices")
+    else:
+        sheet.failed("data.action-bounds", "an action was not one of the space's choices", at=run.stepped_at)
+
+
+def _without_bounds(run: Run, clause: str, sheet: Sheet) -> None:
+    space = run.action_space
+    if isinstance(space, _CHOICES):
+        sheet.inapplicable(clause, "the actions are discrete")
+    elif isinstance(space, spaces.Box) and not (space.bounded_below | space.bounded_above).any():
+        sheet.inapplicable(clause, "the action space has no bounds")
+    else:
+        sheet.unchecked(clause, "the action space is not a bounded Box")
+
+
 def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
     """A saturated policy must act at the bounds."""
     if run.bounds is None:
-        sheet.unchecked("data.action-scale", "the action space is not a bounded Box")
+        _without_bounds(run, "data.action-scale", sheet)
         return
     low, high = run.bounds
     pushed = np.array([action for action in run.recording.pushed_actions if action.shape == low.shape])
@@ -105,7 +125,12 @@ def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
 def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
     """The actor that is trained, the replay and the warm-up must agree on the range."""
     run, mapping = reading.run, reading.action_map
-    if run.bounds is None or mapping is None or not reading.actor_passes:
+    if run.bounds is None:
+        return
+    if mapping is None or not reading.actor_passes:
+        sheet.unchecked(
+            "data.action-scale", "the trained actor's actions could not be set beside the stored ones"
+        )
         return
     (low, high), policy = run.bounds, reading.actor_passes[0]
     lowest, highest, further = (mapping.to_env(policy.actions(policy.uniform(x))[0]) for x in (-40, 40, 80))
@@ -140,12 +165,11 @@ def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
             f"{len(warm_up)} warm-up actions span only "
             f"{np.round(warm_up.min(0), 3)} to {np.round(warm_up.max(0), 3)}"
         )
-        sheet.failed(
-            "data.action-scale",
-            message,
-            "This matches drawing them from [−1, 1] without mapping them.",
-            run.stepped_at,
-        )
+        unit = np.clip([[-1], [1]], low, high)
+        spans = [warm_up.min(0), warm_up.max(0)]
+        unmapped = np.allclose(np.clip(spans, low, high), unit, atol=0.3)
+        diagnosis = matching({"drawing them from [−1, 1] without mapping them": unmapped})
+        sheet.failed("data.action-scale", message, diagnosis, run.stepped_at)
 
 
 def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
@@ -163,7 +187,10 @@ def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
                 f"the noise was set to {run.told['exploration_noise']}, and {len(steps)} actions had none",
                 at=run.stepped_at,
             )
-        sheet.unchecked("explore.noise", "the actor's actions reach the environment without noise")
+        elif noisy.any():
+            sheet.unchecked("explore.noise", "too few of the actor's actions had noise")
+        else:
+            sheet.inapplicable("explore.noise", "the actor's actions reach the environment without noise")
         return None
     steps, noise, greedy = steps[noisy], noise[noisy], greedy[noisy]
     row_of = {step: row for row, step in enumerate(steps)}

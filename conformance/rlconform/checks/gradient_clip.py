@@ -47,13 +47,15 @@ def _norms(run: Run, applied: list[Applied], sheet: Sheet) -> None:
     for one in applied:
         by_pass[one.sources[-1]].append(one)
     told, limits, largest = run.told.get("max_grad_norm"), [], 0.0
+    altered = False
     networks = list({frozenset(w for w in call.weights if not w.statistic) for call in run.calls[-2000:]})
     for backward, group in by_pass.items():
         at = group[0].step.place.sentence("Stepped")
         factors = {one.weight: _factor(one, backward) for one in group}
         if None in factors.values():
             _altered(group, backward, told, sheet, at)
-            return
+            altered = True
+            continue
         for factor, weights in _alike({w: f for w, f in factors.items() if f is not None}):
             norms = {weight: backward.accumulated[weight].norm for weight in weights}
             norm = factor * float(np.linalg.norm(list(norms.values())))
@@ -85,13 +87,19 @@ def _norms(run: Run, applied: list[Applied], sheet: Sheet) -> None:
                 f"the gradient norm was limited to {told}, and a step's was cut to {number(limits[-1][0])}",
                 at=at,
             )
-    if not limits:
-        sheet.unchecked(
-            "optim.clip",
-            "no gradient exceeded the limit" if told else "no gradient was clipped, and no limit is known",
-        )
+    if limits or not altered:
+        _conclude(run, limits, sheet)
+
+
+def _conclude(run: Run, limits: list[tuple[float, float]], sheet: Sheet) -> None:
+    """`limits`: the norm that each rescaled gradient was left with, and the factor."""
+    told = run.told.get("max_grad_norm")
+    if not limits and (told or any(clip.limit < _MEASURING_ONLY for clip in run.recording.clips)):
+        sheet.unchecked("optim.clip", "no gradient exceeded the limit")
+    elif not limits:
+        sheet.inapplicable("optim.clip", "no gradient was clipped, and no limit is known")
     elif close(min(f for _, f in limits), max(f for _, f in limits), 1e-5) and len(limits) > 1 and not told:
-        sheet.unchecked("optim.clip", "gradients are rescaled by a constant, not clipped")
+        sheet.inapplicable("optim.clip", "gradients are rescaled by a constant, not clipped")
     elif "max_grad_norm" in run.told and told is None:
         sheet.failed(
             "optim.clip", f"no limit was set, and gradients are cut to a norm of {number(limits[0][0])}"
@@ -128,6 +136,7 @@ def _altered(group: list[Applied], backward: Backward, told: float | None, sheet
             "gradients are changed between the backward pass and the step",
             loss_at(backward.place),
         )
+        sheet.unchecked("optim.clip", "gradients are changed in another way than by clipping")
     elif told:
         sheet.failed(
             "optim.clip",
@@ -135,4 +144,5 @@ def _altered(group: list[Applied], backward: Backward, told: float | None, sheet
             "This matches `clip_grad_value_`.",
             at,
         )
-    sheet.unchecked("optim.clip", "gradients are clipped by value or otherwise changed, not clipped by norm")
+    else:
+        sheet.inapplicable("optim.clip", "gradients are clipped by value, not by norm")

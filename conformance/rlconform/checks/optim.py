@@ -47,9 +47,11 @@ def check(run: Run, purposes: Mapping[Backward, Purpose], sheet: Sheet) -> list[
             strays += [(one, source) for source in foreign]
     gradient_clip.check(run, applied, sheet)
     steps = len({one.step for one in applied})
-    if any(one.previous_step >= 0 for one in applied):
+    twice = {one.step.held[0] for one in applied if one.previous_step >= 0}
+    if all(one.step.held[0] in twice for one in applied):
         sheet.passed(
             "optim.fresh-gradients", f"each of {steps} steps applied its own loss's new gradient alone"
         )
-    sheet.unchecked("optim.fresh-gradients", "no weight was stepped twice")
+    else:
+        sheet.unchecked("optim.fresh-gradients", "some networks were stepped only once")
     return strays

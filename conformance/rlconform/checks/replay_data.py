@@ -87,7 +87,8 @@ def report_reset_rows(run: Run, final: np.ndarray, calls: list[Call], sheet: She
         )
     elif run.experience.ended.any():
         sheet.passed("data.autoreset", f"none of {len(final)} trained rows spans two episodes")
-    sheet.unchecked("data.autoreset", "no episode ended")
+    else:
+        sheet.unchecked("data.autoreset", "no episode ended")
 
 
 def check(reading: OffPolicy, lessons: list[Lesson], rows: Rows | None, sheet: Sheet) -> None:
@@ -138,20 +139,31 @@ def check(reading: OffPolicy, lessons: list[Lesson], rows: Rows | None, sheet: S
         )
     _empty_rows(reading, sheet)
     _actions(reading, sheet)
+    _twins_rows(reading, sheet)
     report_reset_rows(run, final & ~stale, calls, sheet)
-    if rows is not None and ordinary.any() and reading.action_map:
+    if rows is None or not ordinary.any():
+        sheet.unchecked(
+            "data.transition",
+            "the rewards and next observations of the rows could not be read from the target",
+        )
+    elif sheet.broken("critic.loss"):
+        sheet.unchecked("data.transition", "cannot be judged while critic.loss fails")
+    elif reading.action_map is None:
+        sheet.unchecked(
+            "data.transition", "the critic's actions could not be set beside those that were taken"
+        )
+    else:
         sheet.passed(
             "data.transition",
             "observation, action, reward and next observation belong "
             f"together on {int((steps >= 0).sum())} rows",
         )
-    sheet.unchecked(
-        "data.transition", "the rewards and next observations of the rows could not be read from the target"
-    )
 
     truncated = known & lookup(experience.truncated & ~experience.terminated, last, False)
     cut = rows is not None and not (rows.differs_from(rows.reward) & rows.truncated & ~rows.terminated).any()
-    if not truncated.any() or cut:
+    if not truncated.any() and sheet.dialect.get("truncated-rows") == "dropped":
+        sheet.inapplicable("data.final-observation", "rows that a time limit cuts are never trained on")
+    elif not truncated.any() or cut:
         sheet.unchecked("data.final-observation", "no episode's last row was bootstrapped")
     elif beyond_chance(run, calls[0], seen != true_next, truncated):
         _wrong_final_observation(run, truncated & (seen != true_next), truncated, seen, last, sheet)
@@ -224,6 +236,18 @@ def _actions(reading: OffPolicy, sheet: Sheet) -> None:
         )
 
 
+def _twins_rows(reading: OffPolicy, sheet: Sheet) -> None:
+    """The rows are read from the first critic of each loss, so the others must be given the same."""
+    for update in [] if sheet.broken("critic.loss") else reading.critic_updates:
+        given = [
+            rows.extra.value for rows in map(reading.run.rows, update.predictions) if rows and rows.extra
+        ]
+        if any(other.shape == given[0].shape and not np.allclose(other, given[0]) for other in given[1:]):
+            message = "the critics of one loss are given different actions for the same rows"
+            sheet.failed("data.transition", message, at=update.location)
+            return
+
+
 def _fresh_batch(reading: OffPolicy, sheet: Sheet) -> None:
     first = reading.critics[0].network
     updates = [update for update in reading.critic_updates if update.predictions[0].network == first]
@@ -244,4 +268,5 @@ def _fresh_batch(reading: OffPolicy, sheet: Sheet) -> None:
         )
     elif pairs:
         sheet.passed("data.fresh-batch", f"each of {len(pairs) + 1} gradient steps had a new batch")
-    sheet.unchecked("data.fresh-batch", "fewer than two batches were seen")
+    else:
+        sheet.unchecked("data.fresh-batch", "fewer than two batches were seen")
