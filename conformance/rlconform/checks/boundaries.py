@@ -146,7 +146,7 @@ class Boundaries:
             )
             sheet.unchecked("gae.terminal", "cannot be judged while padding reaches the terminated rows")
             return
-        elif found is None or found[0] != "nothing":
+        if found is None or found[0] != "nothing":
             diagnosis = "This matches leaving the terminal mask out of δ." if found else ""
             sheet.failed(
                 "gae.terminal",
