@@ -36,6 +36,7 @@ class Judgement:
     fingerprint: dict[str, Measured] = field(default_factory=dict)
     dialect: dict[str, str] = field(default_factory=dict)
     summary: str = ""
+    cut_short: str = ""  # why the run ended before enough was seen; such a run does not conform
 
 
 def worst(findings: Iterable[Finding]) -> Finding:

@@ -67,6 +67,7 @@ class Fingerprint(msgspec.Struct, tag="fingerprint", frozen=True, kw_only=True, 
     values: dict[str, Measured | None]
     dialect: dict[str, str] = {}
     summary: str = ""
+    cut_short: str = ""  # why the training ended before enough was seen; such a run does not conform
 
 
 class Gate(msgspec.Struct, tag="gate", frozen=True, kw_only=True, omit_defaults=True):
@@ -174,5 +175,7 @@ class Results:
         if "error" in verdicts or (self.end and self.end.status == Status.ERROR):
             return Status.ERROR
         if not verdicts or self.unjudged or self.unverified or verdicts & {"unexplained", "inconclusive"}:
+            return Status.INCONCLUSIVE
+        if any(seen.cut_short for seen in self.fingerprints):
             return Status.INCONCLUSIVE
         return Status.CONFORMS

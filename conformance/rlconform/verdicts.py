@@ -24,6 +24,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
         values=dict(judgement.fingerprint),
         dialect=dict(judgement.dialect),
         summary=judgement.summary,
+        cut_short=judgement.cut_short,
     )
     if algorithm is None:
         return [fingerprint]

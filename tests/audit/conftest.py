@@ -79,7 +79,7 @@ def audit(write):
         findings = result.judgement.findings
         clauses = {finding.clause for finding in findings}
         result.decided = {clause: worst(f for f in findings if f.clause == clause) for clause in clauses}
-        result.wrong = {c: f for c, f in result.decided.items() if f.verdict not in ("pass", "unchecked")}
+        result.wrong = {c: f for c, f in result.decided.items() if f.objects}
         return result
 
     return audit

@@ -52,7 +52,7 @@ def test_real_attributes_spec_and_info_are_there(runs_cleanly):
     ],
 )
 def test_advertised_time_limit_is_when_the_probe_truncates(runs_cleanly, building, limit, short):
-    result = runs_cleanly(
+    runs_cleanly(
         f"""import copy, pickle, gymnasium as gym\n{EPISODES}\n{building}
 seen = list(episodes(env))
 assert env._max_episode_steps == env.spec.max_episode_steps == {limit}
@@ -61,7 +61,6 @@ assert {{tuple(ends) for _, *ends in seen}} == {{(True, False), (False, True), (
 """,
         conditions=Conditions(short_episodes=short),
     )
-    assert result.sightings.first_truncation == limit  # the first episode is always truncated
 
 
 def test_wrappers_see_the_probe_and_frames_can_be_recorded(runs_cleanly):

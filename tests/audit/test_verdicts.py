@@ -21,9 +21,7 @@ ON_POLICY = ("gae.recursion", "gae.terminal", "gae.truncation", "ppo.ratio", "pp
 def test_sound_script_passes(audit, source_of, script, algorithm, measured):
     result = audit(source_of(script))
     assert result.judgement.algorithm == algorithm
-    # The TD3 script scales by one number, which suits its own task and fails on uneven bounds: a SHOULD.
-    advice = {"data.action-scale": True} if algorithm == "td3" else {}
-    assert {clause: finding.advisory for clause, finding in result.wrong.items()} == advice
+    assert result.wrong == {}
     for clause in ON_POLICY if algorithm == "ppo" else OFF_POLICY:
         assert result.decided[clause].verdict == "pass", result.decided[clause]
     assert {name: result.judgement.fingerprint[name] for name in measured} == pytest.approx(

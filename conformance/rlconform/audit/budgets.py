@@ -1,86 +1,129 @@
-"""How much to record in a run that repeats a script to settle a single question."""
+"""How much to record in a run that repeats a script to see how it treats its own time limit."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections import Counter
 
+import numpy as np
+
+from rlconform.audit.limits import Limits
 from rlconform.evidence.budget import Budget
+from rlconform.evidence.graph import Call
+from rlconform.evidence.recording import Backward, Recording
 
-Extent = Literal["everything", "a glance", "replayed truncation", "truncated rollout"]
-
-# A script that ends its own episodes earlier never reaches the limit.
-_MOST_PASSES = 6000
-_MOST_ROUNDS = 64
-
-
-def budget_for(extent: Extent, has_truncated: Callable[[], bool]) -> Budget:
-    match extent:
-        case "everything":
-            return Budget()
-        case "a glance":
-            return _Glance()
-        case "replayed truncation":
-            return _ReplayedTruncation(has_truncated)
-        case "truncated rollout":
-            return _TruncatedRollout(has_truncated)
+_MOST_PASSES = 20_000  # while waiting for a limit
+_FEWEST_PASSES = 18  # six updates of SAC, to fit the target's form on
+_MOST_TAPED_PASSES = 1500
+_PASSES_PER_BATCH = 3  # at most: the critics', the actor's and the temperature's
+_EXPECTED_DRAWS = 8  # leaves one chance in 3,000 that a row is never drawn
+_FEWEST_STEPS = 96  # GAE is fitted to consecutive rows, so short rollouts are pooled
 
 
-class _Glance(Budget):
-    """A few updates, and enough steps after them to see how the policy acts."""
+class AtOwnLimit(Budget):
+    """Lasts until a row that a time limit cut has been trained on.
 
-    def __init__(self) -> None:
-        super().__init__(taped_passes=9, acting_steps=40)
+    With `coinciding`, it also waits for one that terminated on the last allowed step.
+    """
 
-    @property
-    def spent(self) -> bool:
-        return self._passes >= self._taped_passes and self._steps_while_training >= self._acting_steps
+    recording: Recording
 
-
-class _ReplayedTruncation(Budget):
-    """Starts once a time limit has been reached, and lasts until its row has all but surely been replayed."""
-
-    def __init__(self, has_truncated: Callable[[], bool]) -> None:
-        super().__init__(taped_passes=48, acting_steps=0)
-        self._has_truncated = has_truncated
-        self._steps = self._untaped = 0
+    def __init__(self, coinciding: bool) -> None:
+        super().__init__()
+        self.limits = Limits()
+        self._coinciding = coinciding
+        self._steps = 0
+        self._passes_in_all = 0
 
     def stepped(self) -> None:
         self._steps += 1
-        if not self._has_truncated():
-            self._taped_passes = min(max(48, self._steps // 3), 400)
+        self.limits.note(self.recording.log.entries[-1], self._steps)
         super().stepped()
 
     def passed_backward(self) -> None:
-        if self._has_truncated():
-            super().passed_backward()
-        else:
-            self._untaped += 1
+        self._passes_in_all += 1
+        super().passed_backward()
 
     @property
-    def taping(self) -> bool:
-        return self._has_truncated() and super().taping
+    def complete(self) -> bool:
+        raise NotImplementedError
 
     @property
     def spent(self) -> bool:
-        return self._passes >= self._taped_passes or self._untaped >= _MOST_PASSES
+        return self.complete or self.limits.absent or self._passes_in_all >= _MOST_PASSES
+
+    def worth_judging(self) -> list[Backward]:
+        return self.recording.backwards
+
+    @property
+    def _kinds(self) -> tuple[bool, ...]:
+        """Of rows to wait for, by whether they also terminated. The probe cannot aim at a counter."""
+        by_the_task = any(step.truncated for step in self.limits.reached.values())
+        return (False, True) if self._coinciding and by_the_task else (False,)
 
 
-class _TruncatedRollout(Budget):
-    """Lasts until the first rollout that reaches a time limit has been trained on."""
-
-    def __init__(self, has_truncated: Callable[[], bool]) -> None:
-        super().__init__()
-        self._has_truncated = has_truncated
-        self._passes_since = 0
+class Replayed(AtOwnLimit):
+    def __init__(self, coinciding: bool) -> None:
+        super().__init__(coinciding)
+        self._taped = 0
+        self._draws: Counter[bool] = Counter()
 
     def passed_backward(self) -> None:
-        self._passes_since += self._has_truncated()
+        if self.taping and self.recording.backwards:
+            self._taped += 1
+            calls = [head.call for head in self.recording.backwards[-1].gradients if head.call]
+            for kind in self._kinds:
+                self._draws[kind] += self._evidence(calls, kind)
+        super().passed_backward()
+
+    def _evidence(self, calls: list[Call], kind: bool) -> float:
+        """A row that is found in a batch counts for half; a transformed one only by its odds."""
+        steps = self.limits.of_kind(kind).values()
+        batches = [np.float32(entry.ref.value).tobytes() for call in calls[:1] for entry in call.inputs]
+        found = any(step.obs in batch for step in steps for batch in batches)
+        rows = max((call.table(call.head.value).shape[1] for call in calls), default=0)
+        return found * _EXPECTED_DRAWS / 2 + rows / _PASSES_PER_BATCH * len(steps) / self._steps
+
+    @property
+    def taping(self) -> bool:
+        return all(map(self.limits.of_kind, self._kinds)) and not self.complete
+
+    @property
+    def complete(self) -> bool:
+        drawn = all(self._draws[kind] >= _EXPECTED_DRAWS for kind in self._kinds)
+        return drawn and self._taped >= _FEWEST_PASSES
+
+    @property
+    def spent(self) -> bool:
+        return super().spent or self._taped >= _MOST_TAPED_PASSES
+
+
+class InRollouts(AtOwnLimit):
+    def __init__(self, coinciding: bool) -> None:
+        super().__init__(coinciding)
+        self._trained_at = [0]  # the step count at each round of training
+        self._wanted: set[int] = set()  # those of the rounds to judge
+        self._seen: set[bool] = set()
+        self._until = 0
+
+    def passed_backward(self) -> None:
+        if self._trained_at[-1] != self._steps:
+            start = self._trained_at[-1]
+            held = {step.terminated for count, step in self.limits.reached.items() if count > start}
+            if held.intersection(self._kinds) - self._seen:
+                self._seen |= held
+                self._until = start + _FEWEST_STEPS
+            if start < self._until:
+                self._wanted.add(self._steps)
+            self._trained_at.append(self._steps)
         super().passed_backward()
 
     @property
     def taping(self) -> bool:
-        return self._passes_this_round == 0 or self._has_truncated()
+        wanted = self._steps in self._wanted and self._passes_this_round < self._taped_passes
+        return self._passes_this_round == 0 or wanted
 
     @property
-    def spent(self) -> bool:
-        round_over = self._passes_since > 0 and self._passes_this_round == 0
-        return round_over or self._passes_since >= self._taped_passes or self._rounds > _MOST_ROUNDS
+    def complete(self) -> bool:
+        round_over = not 0 < self._passes_this_round < self._taped_passes
+        return self._seen >= set(self._kinds) and self._trained_at[-1] >= self._until and round_over
+
+    def worth_judging(self) -> list[Backward]:
+        return [backward for backward in self.recording.backwards if backward.steps_before in self._wanted]

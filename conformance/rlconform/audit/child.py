@@ -27,15 +27,21 @@ from rlconform.audit.protection.kernel import forbid_writes_outside
 from rlconform.audit.protection.overlay import DEVICES
 from rlconform.audit.session import Session
 from rlconform.audit.standin import Conditions, Sightings
+from rlconform.evidence.experience import Experience
 from rlconform.evidence.lazy_compiler import defer_compiler
 from rlconform.findings import Judgement
+from rlconform.own_errors import own_failure
 
-Ending = Literal["stopped", "finished", "crashed", "waited", "timed out"]
+Ending = Literal[
+    "stopped", "finished", "crashed", "waited", "timed out", "broke"
+]  # the last is our own error
+Limit = Literal["absent", "never trained on", "open"]  # of rows that a time limit cut
 
 ATTEMPT_FILE = "attempt.pickle"
 JUDGING_FILE = "judging"
 PATIENCE = 1.0  # seconds past the time limit for the script to reach its next step
 
+_PASSES_TO_FIND_ENVIRONMENTS = 24
 _HEADLESS = {"MPLBACKEND": "Agg", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _OWN_FOLDER = str(Path(__file__).parent.parent)
 
@@ -59,6 +65,8 @@ class Attempt:
     notes: list[str] = field(default_factory=list)
     updates: int = 0  # optimiser steps
     needs_wider_observations: bool = False
+    idle_environments: frozenset[int] = frozenset()  # they run episodes that are not trained on
+    limit: Limit = "open"
     output: str = ""  # the end of what the script printed, with its traceback if it crashed
 
 
@@ -91,7 +99,7 @@ class _Run:
             stop=lambda: self._end("stopped"),
             between_steps=self._end_if_overdue,
             seed=plan.seed,
-            push_actions=plan.conditions.record in ("everything", "a glance"),
+            push_actions=not plan.conditions.own_limit,
         )
 
     def start(self) -> NoReturn:
@@ -108,8 +116,13 @@ class _Run:
             except SystemExit as request:
                 self._exit(request.code)
             except BaseException as error:
+                if self._session.recorder.pushing:
+                    self._end("stopped")  # the actions that it crashed on were ours
                 sys.stderr.write(_traceback_of_script(error))
-                self._end("crashed", f"The script crashed with {type(error).__name__}{self._blame(error)}")
+                self._end(
+                    "crashed",
+                    f"The script crashed with {type(error).__name__}{_raised_at(error)}{self._blame(error)}",
+                )
             if not self._session.updates and any(process.exitcode for process in self._session.processes):
                 self._end("crashed", "A process that the script started has crashed")
             self._end("finished")
@@ -172,22 +185,40 @@ class _Run:
 
     def _attempt(self, ending: Ending, cause: str) -> Attempt:
         session = self._session
-        if cause:
-            progress = (
-                f"{session.sightings.steps:,} environment steps and {session.updates:,} optimiser steps"
-            )
-            judgement = Judgement(None, summary=f"{cause}.\nNothing was judged; it had taken {progress}.")
-        else:
-            warnings.simplefilter("ignore")  # the script may have turned them into errors
-            judgement = session.judge(self._plan.algorithm)
-        return Attempt(
+        warnings.simplefilter("ignore")  # the script may have turned them into errors
+        result = Attempt(
             ending=ending,
-            judgement=judgement,
+            judgement=Judgement(None),
             sightings=session.sightings,
             notes=session.notes(),
             updates=session.updates,
-            needs_wider_observations=not cause and session.recorder.recording.needs_wider_observations,
         )
+        try:
+            result.judgement = judgement = session.judge(self._plan.algorithm)
+            self._guide_reruns(result)
+        except BaseException as error:
+            traceback.print_exception(error.__cause__ or error, file=sys.__stderr__)
+            result.ending, result.judgement = "broke", Judgement(None, summary=f"{own_failure(error)}.")
+            return result
+        if cause:
+            judgement.cut_short = f"{cause[0].lower()}{cause[1:]}"
+            judged = "What came before was judged" if judgement.algorithm else "Nothing was judged"
+            judgement.summary = f"{cause}.\n{judged}; it had taken {session.progress}."
+        return result
+
+    def _guide_reruns(self, result: Attempt) -> None:
+        recording, budget = self._session.recorder.recording, self._session.at_own_limit
+        experience = Experience.of(recording.log)
+        cut = experience.truncated & ~experience.terminated & (experience.reset_obs >= 0)
+        if not budget:
+            trained = experience.env[recording.trained_steps(experience, _PASSES_TO_FIND_ENVIRONMENTS)]
+            idle = np.setdiff1d(experience.env[experience.reset_obs >= 0], trained) if trained.size else []
+            result.idle_environments = frozenset(map(int, idle))
+            result.needs_wider_observations = recording.needs_wider_observations(experience)
+        if not cut.any() and (not budget or budget.limits.absent or result.ending == "finished"):
+            result.limit = "absent"
+        elif budget and budget.complete and not cut[recording.trained_steps(experience)].any():
+            result.limit = "never trained on"
 
 
 class _Unanswered(io.RawIOBase):
@@ -229,6 +260,11 @@ def _traceback_of_script(error: BaseException) -> str:
     if frames and not isinstance(error, ImportError | OSError | SyntaxError):
         frames += innermost
     return "".join(report.format())
+
+
+def _raised_at(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return _place(frames[-1])
 
 
 def _place(frame: FrameType | None) -> str:

@@ -1,6 +1,7 @@
 """Gives every environment of gymnasium or gym a stand-in, however the code comes to build it."""
 
 import functools
+import importlib
 import inspect
 import weakref
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from typing import Any
 
 from rlconform.audit.absent import hollow_environment, standard_task
 from rlconform.audit.patches import Patches
-from rlconform.audit.spaces import skewed, widened
+from rlconform.audit.spaces import widened
 from rlconform.audit.standin import Stage, StandIn
 from rlconform.evidence.probe import TIME_LIMIT
 
@@ -27,7 +28,7 @@ class Environments:
         patches.set(StandIn, "stage", stage)
         patches.callback(self._restore)
         for name in ("gymnasium", "gym"):
-            patches.when_imported(name, self._intercept)
+            patches.when_imported(name, stage.recorder.guard(self._intercept))
         # It would complain, rightly, that a probe does not repeat itself after a seeded reset.
         patches.when_imported(
             "gymnasium.utils.env_checker",
@@ -62,8 +63,10 @@ class Environments:
             return  # the user's own module of that name
         _watch_construction(package.Env)
         registration, wrap = package.envs.registration, self._patches.wrap
-        wrap(package.wrappers.TimeLimit, "__init__", self._construct_time_limit)
-        wrap(package.wrappers.TimeLimit, "reset", self._reset_time_limit)
+        # Early releases of gym do not import their wrappers until a task is made.
+        time_limit = importlib.import_module(f"{package.__name__}.wrappers").TimeLimit
+        wrap(time_limit, "__init__", self._construct_time_limit)
+        wrap(time_limit, "reset", self._reset_time_limit)
         wrap(registration, "make", functools.partial(self._make, package))
         if hasattr(registration, "make_vec"):
             wrap(registration, "make_vec", _make_vec)
@@ -88,16 +91,9 @@ class Environments:
             self._patches.callback(_put_back, registry, task_id, registry.get(task_id))
             registry[task_id] = spec
             env = make(task_id, *args, **kwargs)
-        self._vary_spaces(env)
+        if self._stage.conditions.wide_observations:
+            _widen_observations(env)
         return env
-
-    def _vary_spaces(self, env: Any) -> None:
-        conditions, stand_in = self._stage.conditions, StandIn.of(env.unwrapped)
-        if conditions.wide_observations:
-            _replace_space(env, "observation_space", widened)
-        if conditions.skewed_actions and stand_in:
-            stand_in.real_action_space = env.unwrapped.action_space
-            _replace_space(env, "action_space", skewed)
 
     def _construct_time_limit(self, construct: Original, *args: Any, **kwargs: Any) -> None:
         call = inspect.signature(construct).bind(*args, **kwargs)
@@ -166,12 +162,12 @@ def _layers(env: Any) -> Iterator[Any]:
         yield from _layers(inner)
 
 
-def _replace_space(env: Any, name: str, vary: Callable[[Any], Any]) -> None:
-    own = getattr(env.unwrapped, name)
-    varied = vary(own)
+def _widen_observations(env: Any) -> None:
+    own = env.unwrapped.observation_space
+    wide = widened(own)
     for layer in _layers(env):
-        if vars(layer).get(name) is own:
-            setattr(layer, name, varied)
+        if vars(layer).get("observation_space") is own:
+            layer.observation_space = wide
 
 
 def _put_back(registry: Any, task_id: str, spec: Any) -> None:

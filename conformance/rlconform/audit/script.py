@@ -4,42 +4,33 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from rlconform.audit import own_limit
 from rlconform.audit.child import Attempt, Plan
+from rlconform.audit.session import FEW_UPDATES
+from rlconform.audit.standin import OwnLimit
 from rlconform.audit.supervisor import attempt
-from rlconform.findings import Finding, Judgement, worst
-
-# What goes wrong when a script counts steps up to a time limit of its own, and the probe's is shorter.
-_AT_TIME_LIMITS = (
-    "data.transition",
-    "data.final-observation",
-    "target.truncation",
-    "target.terminal",
-    "gae.truncation",
-    "gae.episode-cut",
-)
-_ACTION_SCALE = "data.action-scale"
-_FEW_UPDATES = 50
-_WRONG = ("fail", "unexplained")
 
 
 def audit_script(plan: Plan) -> Attempt:
     """The time limit covers all runs together."""
     runs = _Runs(plan)
-    result = runs.attempt()
-    result = _prolonged(result, runs)
+    result = _prolonged(runs.attempt(), runs)
     if result.needs_wider_observations:
         wide = runs.attempt(wide_observations=True)
         # More verdicts on blurred rows are not better ones. A script with fixed sizes will have crashed.
-        result = runs.adopt(wide if wide.judgement.algorithm else result)
-    if result.judgement.algorithm is None:
-        return result
-    runs.plan = replace(runs.plan, algorithm=result.judgement.algorithm)
-    doubted = [clause for clause in _AT_TIME_LIMITS if _decisive(result.judgement, clause).verdict in _WRONG]
-    if doubted and result.sightings.shortened:
-        _confirm_at_own_time_limit(result, doubted, runs)
-    failing = any(finding.verdict in _WRONG and not finding.advisory for finding in result.judgement.findings)
-    if result.sightings.even_bounds and not failing:
-        _try_skewed_bounds(result, runs)
+        result = runs.adopt(max(wide, result, key=lambda each: _merit(each)[:2]))
+    algorithm = result.judgement.algorithm
+    if algorithm and result.sightings.steps and result.ending != "broke":
+        runs.plan = replace(runs.plan, algorithm=algorithm)
+        question = OwnLimit(
+            rows="in rollouts" if algorithm == "ppo" else "replayed",
+            idle=result.idle_environments,
+            coinciding=own_limit.in_doubt(result.judgement),
+        )
+        own = runs.attempt(short_episodes=False, own_limit=question)
+        if own.ending == "broke":
+            result.ending, result.judgement.cut_short = own.ending, own.judgement.summary
+        own_limit.settle(result, own)
     return result
 
 
@@ -73,44 +64,9 @@ def _prolonged(result: Attempt, runs: _Runs) -> Attempt:
 
 
 def _ended_early(result: Attempt) -> bool:
-    early = result.ending == "crashed" or (result.ending == "finished" and result.updates < _FEW_UPDATES)
+    early = result.ending == "crashed" or (result.ending == "finished" and result.updates < FEW_UPDATES)
     return early and result.sightings.steps > 0
 
 
 def _merit(result: Attempt) -> tuple[bool, bool, int]:
     return result.judgement.algorithm is not None, result.ending != "crashed", result.updates
-
-
-def _decisive(judgement: Judgement, clause: str) -> Finding:
-    findings = [finding for finding in judgement.findings if finding.clause == clause]
-    return worst(findings) if findings else Finding(clause, "unchecked", "")
-
-
-def _overrule(judgement: Judgement, finding: Finding) -> None:
-    judgement.findings = [*(other for other in judgement.findings if other.clause != finding.clause), finding]
-
-
-def _confirm_at_own_time_limit(result: Attempt, doubted: list[str], runs: _Runs) -> None:
-    replays = result.judgement.algorithm != "ppo"
-    second = runs.attempt(
-        short_episodes=False, record="replayed truncation" if replays else "truncated rollout"
-    )
-    for clause in doubted:
-        finding = _decisive(second.judgement, clause)
-        if finding.verdict == "pass":
-            _overrule(result.judgement, finding)
-    # A clause that the probe's short episodes broke may have hidden a real fault of another.
-    if not any(_decisive(result.judgement, clause).verdict in _WRONG for clause in doubted):
-        for clause in (*_AT_TIME_LIMITS, "data.autoreset"):
-            finding = _decisive(second.judgement, clause)
-            if finding.verdict == "fail" and _decisive(result.judgement, clause).verdict == "unchecked":
-                _overrule(result.judgement, finding)
-
-
-def _try_skewed_bounds(result: Attempt, runs: _Runs) -> None:
-    finding = _decisive(runs.attempt(skewed_actions=True, record="a glance").judgement, _ACTION_SCALE)
-    if finding.verdict == "fail":
-        message = f"With uneven action bounds in place of the task's: {finding.message}"
-        _overrule(result.judgement, replace(finding, message=message, advisory=True))
-    elif finding.verdict == "pass":
-        _overrule(result.judgement, finding)

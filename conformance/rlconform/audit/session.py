@@ -13,7 +13,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from rlconform.audit.budgets import budget_for
+from rlconform.audit.budgets import InRollouts, Replayed
 from rlconform.audit.environments import Environments
 from rlconform.audit.patches import Patches
 from rlconform.audit.protection import Overlay, protect
@@ -24,6 +24,8 @@ from rlconform.checks.sheet import is_recorded
 from rlconform.evidence import Recorder
 from rlconform.findings import Finding, Judgement
 from rlconform.spec import clauses_for
+
+FEW_UPDATES = 50  # optimiser steps; on fewer, a stale gradient or a still target has had no time to show
 
 _OTHER_FRAMEWORKS = {"jax": "JAX", "keras": "Keras", "tensorflow": "TensorFlow"}
 # Past these, going on would only use up the time limit.
@@ -47,8 +49,13 @@ class Session:
         seed: int = 0,
         push_actions: bool = False,
     ) -> None:
-        budget = budget_for(conditions.record, lambda: self.sightings.first_truncation > 0)
+        own = conditions.own_limit
+        self.at_own_limit = budget = own and (Replayed if own.rows == "replayed" else InRollouts)(
+            own.coinciding
+        )
         self.recorder = Recorder(self._have_enough, seed=seed, push_actions=push_actions, budget=budget)
+        if budget:
+            budget.recording = self.recorder.recording
         self.stage = Stage(self.recorder, conditions, self._after_environment_step)
         self.sightings = self.stage.sightings
         self.patches = Patches()
@@ -85,21 +92,26 @@ class Session:
     def judge(self, algorithm: str | None) -> Judgement:
         """End the recording, and give the verdicts on it or a statement of why there can be none."""
         self._recording.close()
+        if self.recorder.guard.failure:
+            raise self.recorder.guard.failure
         if statement := self._nothing_to_judge():
             return Judgement(None, summary=statement)
         recording = self.recorder.recording
-        if self.stage.conditions.record == "truncated rollout":  # the judge reads the first rollouts
-            start = self.sightings.first_truncation
-            recording.backwards = [
-                backward for backward in recording.backwards if backward.steps_before >= start
-            ]
+        if self.at_own_limit:
+            recording.backwards = self.at_own_limit.worth_judging()
         # torch keeps its modes per thread, and the caller may be deep inside the script's `no_grad`.
         with ThreadPoolExecutor(1) as thread:
             judgement = thread.submit(judge, recording, algorithm=algorithm).result()
         for clause in clauses_for(judgement.algorithm) if judgement.algorithm else ():
             if not is_recorded(clause.id):
                 judgement.findings.append(Finding(clause.id, "inapplicable", "needs an adapter, and `check`"))
+        if not self._enough and self.updates < FEW_UPDATES and not judgement.cut_short:
+            judgement.cut_short = f"too little was seen: the code ended after {self.progress}"
         return judgement
+
+    @property
+    def progress(self) -> str:
+        return f"{self.sightings.steps:,} environment steps and {self.updates:,} optimiser steps"
 
     def notes(self) -> list[str]:
         notes = list(self.sightings.notes)

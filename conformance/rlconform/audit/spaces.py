@@ -1,4 +1,4 @@
-"""The spaces that a probe is given: gymnasium's form of the task's own, or deliberate variations."""
+"""The spaces that a probe is given: gymnasium's form of the task's own, or a wider one."""
 
 from typing import Any
 
@@ -32,21 +32,6 @@ def widened(space: Any) -> Any:
     if not _is_vector(space) or space.shape[0] >= WIDE:
         return space
     return type(space)(-np.inf, np.inf, (WIDE,), dtype=space.dtype)
-
-
-def is_evenly_bounded(space: Any) -> bool:
-    """Whether one number describes the bounds, so that the task cannot show a wrong mapping onto them."""
-    if not _is_vector(space) or not np.isfinite(space.high).all():
-        return False
-    return bool((space.high == space.high[0]).all() and (space.low == -space.high).all())
-
-
-def skewed(space: Any) -> Any:
-    """Bounds that are off centre, and of another size in each dimension."""
-    if not is_evenly_bounded(space):
-        return space
-    size = 1 + 0.5 * np.arange(space.shape[0], dtype=space.dtype)
-    return type(space)(-0.5 * size, 3 * size, dtype=space.dtype)
 
 
 def _is_vector(space: Any) -> bool:

@@ -9,19 +9,28 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from rlconform.audit.budgets import Extent
-from rlconform.audit.spaces import as_gymnasium, is_evenly_bounded
+from rlconform.audit.spaces import as_gymnasium
 from rlconform.evidence import Recorder
-from rlconform.evidence.probe import TIME_LIMIT
+from rlconform.evidence.probe import LONG_EPISODE, TIME_LIMIT
 
 # Below the usual marks for "solved". One step bears it all, so the other rows keep their precision.
 _PENALTY = -300.0
 _REPLACED = ("reset", "step", "render")
+_FURTHEST_LIMIT = 4096  # a time limit beyond it is not waited for
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnLimit:
+    """What an earlier run showed, for one that looks only at the script's own time limit."""
+
+    rows: Literal["replayed", "in rollouts"]
+    idle: frozenset[int]  # environments that are not trained on, whose episodes may as well be short
+    coinciding: bool  # wait for a termination on the last allowed step too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +40,7 @@ class Conditions:
     short_episodes: bool = True
     low_rewards: bool = False  # so that no script takes its task for solved
     wide_observations: bool = False
-    skewed_actions: bool = False
-    record: Extent = "everything"
+    own_limit: OwnLimit | None = None
 
 
 @dataclass
@@ -41,9 +49,7 @@ class Sightings:
 
     environments: int = 0
     steps: int = 0
-    first_truncation: int = 0  # its step; 0 until there is one
     shortened: bool = False  # some time limit was lowered
-    even_bounds: bool = False  # some action space is [−c, c] in every dimension
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set
 
     def note(self, text: str) -> None:
@@ -68,6 +74,7 @@ class Stage:
     limits: _Limits = field(default_factory=_Limits)
     lock: threading.RLock = field(default_factory=threading.RLock)
     resets: int = 0
+    infos: dict[type, dict[str, Any]] = field(default_factory=dict)  # of the latest real step of each task
 
 
 class StandIn:
@@ -75,10 +82,9 @@ class StandIn:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.real_action_space: Any = None  # kept here if the environment's own was skewed
         self._probe: Any = None
         self._real = False
-        self._info: dict[str, Any] = {}
+        self._info: dict[str, Any] | None = None
         self._five_values = self._reset_gives_info = True
         vars(env).update({name: getattr(self, name) for name in _REPLACED})
 
@@ -107,8 +113,7 @@ class StandIn:
                 if self._real:
                     return first
             stage.resets += 1
-            unlimited = TIME_LIMIT if self._five_values else None  # four values cannot tell of one
-            self._probe.unwrapped.time_limit = min(stage.limits.around, default=unlimited)
+            self._probe.unwrapped.time_limit, self._probe.unwrapped.lasts = self._episode(stage)
             self._probe.unwrapped.reward_offset = _PENALTY if stage.conditions.low_rewards else 0.0
             obs = self._probe.reset()[0]
         return (obs, {}) if kwargs.get("return_info", self._reset_gives_info) else obs
@@ -118,11 +123,12 @@ class StandIn:
         if stage is None or self._real or self._probe is None:
             return type(self.env).step(self.env, action, *args, **kwargs)
         with stage.lock:
-            obs, reward, terminated, truncated, _ = self._probe.step(self._in_probe_form(action))
+            in_probe_form = self._in_probe_form(action)
+            if self._info is None:
+                self._info = self._rehearse_step(stage, action, *args, **kwargs)
+            obs, reward, terminated, truncated, _ = self._probe.step(in_probe_form)
             self._probe.unwrapped.reward_offset = 0.0
             stage.sightings.steps += 1
-            if truncated and not terminated and not stage.sightings.first_truncation:
-                stage.sightings.first_truncation = stage.sightings.steps
         stage.on_step()
         # With four values, it is the TimeLimit wrapper that adds the truncation.
         ends = (terminated, truncated) if self._five_values else (terminated,)
@@ -136,6 +142,15 @@ class StandIn:
             return ""
         return np.zeros((16, 16, 3), np.uint8) if mode == "rgb_array" else None
 
+    def _episode(self, stage: Stage) -> tuple[int | None, int]:
+        """The probe's time limit, and for how long it leaves the end of an episode to the script."""
+        own, limit = stage.conditions.own_limit, min(stage.limits.around, default=None)
+        if own is None:
+            return limit or (TIME_LIMIT if self._five_values else None), 0  # four values cannot tell of one
+        if self._probe.number in own.idle:
+            return limit if limit and limit < TIME_LIMIT else None, 0
+        return limit if limit and limit <= _FURTHEST_LIMIT else None, LONG_EPISODE
+
     def _under_construction(self) -> bool:
         frame = inspect.currentframe()
         while frame := frame and frame.f_back:
@@ -144,7 +159,7 @@ class StandIn:
         return False
 
     def _rehearse(self, stage: Stage, *args: Any, **kwargs: Any) -> Any:
-        """Reset and step the real task once, to learn the form of its answers and give it its attributes."""
+        """Reset the real task once, to learn the form of its answers and give it its attributes."""
         env, resets = self.env, stage.resets
         self._real = True
         try:
@@ -162,18 +177,24 @@ class StandIn:
 
         gives_info = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)
         self._five_values = self._reset_gives_info = gives_info and "return_info" not in kwargs
-        # Some tasks accept only the actions that their own script would send.
-        with suppress(Exception):
-            answer = type(env).step(env, copy.deepcopy(self.real_action_space or env.action_space).sample())
-            self._five_values = len(answer) == 5
-            self._info = dict(answer[-1])
-
         self._probe = stage.recorder.probe(observations, actions)
         stage.recorder.recording.log.single_done_flag = not self._five_values
         stage.sightings.environments += 1
-        stage.sightings.even_bounds |= is_evenly_bounded(actions)
         self._real = False
         return first
+
+    def _rehearse_step(self, stage: Stage, action: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Pass the script's first action on to the real task, and keep the `info` that comes back."""
+        task = type(self.env)
+        if not stage.recorder.pushing:
+            self._real = True
+            # The probe's observation may have led to an action that the task refuses in its real state.
+            with suppress(Exception), stage.recorder.suspended():
+                answer = task.step(self.env, copy.copy(action), *args, **kwargs)
+                self._five_values, stage.infos[task] = len(answer) == 5, dict(answer[-1])
+                stage.recorder.recording.log.single_done_flag = not self._five_values
+            self._real = False
+        return stage.infos.get(task, {})
 
     def _in_probe_form(self, action: Any) -> Any:
         """Real tasks take lists, scalars, tensors and rows of one, and scripts rely on it."""

@@ -44,7 +44,7 @@ def attempt(plan: Plan) -> Attempt:
         if report.exists():
             result = pickle.loads(report.read_bytes())
         elif (scratch / child.JUDGING_FILE).exists():
-            result = _unreported("crashed", "rlconform itself failed while judging. Please report this")
+            result = _unreported("broke", "rlconform itself failed while judging. Please report this")
         elif hung:
             result = _unreported("timed out", "The time limit ran out in native code. --time-limit raises it")
         else:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
 from rlconform.evidence.source import Place
 from rlconform.findings import Finding, Judgement, Measured, Outcome
+from rlconform.own_errors import own_failure
 from rlconform.spec import clauses_for
 
 # Within one recording, each note is about a part of the code, and a clause passes only as a whole.
@@ -77,9 +76,7 @@ class Sheet:
         try:
             yield
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.lineno}"
-            self._note_all(clauses, "error", f"rlconform itself failed ({cause}); please report it")
+            self._note_all(clauses, "error", own_failure(error))
 
     def errored(self, message: str, at: str) -> None:
         """Of every clause that a recording is judged by."""

@@ -81,11 +81,13 @@ def audit(
             )
         )
         judgement = result.judgement
-        if result.output and judgement.algorithm is None and (result.ending != "stopped" or verbose):
+        failed = result.ending in ("crashed", "broke")
+        unjudged = judgement.algorithm is None and (result.ending != "stopped" or verbose)
+        if result.output and (failed or unjudged):
             click.echo("\nThe script's output ends:", err=True)
             for line in click.unstyle(result.output).splitlines()[-_SHOWN_LINES:]:
                 click.echo(printable(line), err=True)
         judgement.summary = "\n".join(filter(None, [judgement.summary, *result.notes]))
         outputs.write(*conclude(judgement, settings))
-        status = outputs.finish(Status.ERROR if result.ending == "crashed" else None)
+        status = outputs.finish(Status.ERROR if failed and not outputs.store().failures else None)
     sys.exit(status)

@@ -54,14 +54,14 @@ class Watched(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, number: int, report: Callable[[Step], None], log: Log) -> None:
         super().__init__(env)
-        self._number, self._report, self._log = number, report, log
+        self.number, self._report, self._log = number, report, log
         self._obs = b""
         self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs = flat_observation(self.observation_space, obs)
-        self._report(Step(self._number, 0, b"", None, 0.0, self._obs, False, False))
+        self._report(Step(self.number, 0, b"", None, 0.0, self._obs, False, False))
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
@@ -73,8 +73,22 @@ class Watched(gymnasium.Wrapper):
             self._log.stepped_at = current_place(passing="step")
         before, self._obs = self._obs, flat_observation(self.observation_space, obs)
         ending = bool(terminated), bool(truncated)
-        self._report(Step(self._number, 0, before, taken, float(reward), self._obs, *ending))
+        self._report(Step(self.number, 0, before, taken, float(reward), self._obs, *ending))
         return obs, reward, terminated, truncated, info
+
+
+def _at_counter(abandoned: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Of the steps after which the subject reset an unfinished episode, those that a counter explains.
+
+    A subject may also end episodes by what it observes, and rightly call that a termination.
+    """
+    if abandoned.sum() < 2:
+        return np.zeros_like(abandoned)
+    lengths = np.ones(len(previous), dtype=int)
+    for step in np.flatnonzero(previous >= 0):
+        lengths[step] = lengths[previous[step]] + 1
+    counted = abandoned & (lengths == lengths.max())
+    return counted & (counted.sum() >= max(2, abandoned.sum() / 2))
 
 
 @dataclass(frozen=True)
@@ -91,7 +105,7 @@ class Experience:
     reward: np.ndarray
     next_obs: np.ndarray
     terminated: np.ndarray
-    truncated: np.ndarray
+    truncated: np.ndarray  # by the task's time limit, or by a step counter of the subject's own
     time: np.ndarray
     env: np.ndarray
     reset_obs: np.ndarray  # what the reset after this step emitted
@@ -131,6 +145,10 @@ class Experience:
         step_from[obs_ids] = step_to[next_ids] = np.arange(len(steps))
         width = max((len(step.action) for step in steps if step.action is not None), default=0)
         actions = (np.resize(step.action, width) for step in steps if step.action is not None)
+        terminated = column((step.terminated for step in steps), bool)
+        # A subject may ignore the time limit and step on: then the episode did not end there.
+        truncated = column((step.truncated for step in steps), bool) & (step_from[next_ids] < 0)
+        abandoned = (column(reset_obs, int) >= 0) & ~terminated & ~truncated
         return cls(
             observations=np.frombuffer(b"".join(ids), dtype=np.float32).reshape(-1, size // 4),
             emitter=column(emitter, int),
@@ -141,9 +159,8 @@ class Experience:
             action=column(actions, float).reshape(len(steps), width),
             reward=column((step.reward for step in steps), float),
             next_obs=next_ids,
-            terminated=column((step.terminated for step in steps), bool),
-            # A subject may ignore the time limit and step on: then the episode did not end there.
-            truncated=column((step.truncated for step in steps), bool) & (step_from[next_ids] < 0),
+            terminated=terminated,
+            truncated=truncated | _at_counter(abandoned, step_to[obs_ids]),
             time=column((step.time for step in steps), int),
             env=column((step.env for step in steps), int),
             reset_obs=column(reset_obs, int),

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlconform.subject import Arrays
 
 TIME_LIMIT = 8
+LONG_EPISODE = 1024  # outlasts the usual step counters, of up to 1,000
 _ENDINGS = ("termination", "termination", "truncation", "truncation", "both")
 _UNIT_VARIANCE = 3**0.5  # half-width of the uniform distribution with variance 1
 
@@ -21,7 +22,7 @@ class ProbeEnv(gymnasium.Env):
 
     Half of the rewards are zero: on those steps no reward scaling can hide what else a target holds.
     The others reach ±`largest_reward`; the default passes a script's deliberate clip unchanged.
-    `time_limit` (None: never truncate) and `reward_offset` may be changed between episodes.
+    `time_limit` (None: never truncate), `reward_offset` and `lasts` may be changed between episodes.
     """
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 (gymnasium's own declaration)
@@ -40,6 +41,7 @@ class ProbeEnv(gymnasium.Env):
         self.time_limit = time_limit
         self._largest_reward = largest_reward
         self.reward_offset = 0.0
+        self.lasts = 0  # steps for which an episode that is meant to be cut short goes on, at least
         self.steps = 0  # over all episodes
         self.also_terminates_at: int | None = None  # a count of `steps`
         self.spec = EnvSpec("Probe-v0", max_episode_steps=time_limit)
@@ -56,11 +58,13 @@ class ProbeEnv(gymnasium.Env):
         if not self._endings:
             self._endings = [str(ending) for ending in self._random.permutation(_ENDINGS)]
         ending, limit = self._endings.pop(), self.time_limit
-        if limit is None or ending == "termination":
+        if ending == "termination" or not (limit or self.lasts):
             self._terminates_at = early
+        elif ending == "both" and limit:
+            self._terminates_at = limit
         else:
             # A subject that steps on past the time limit still comes to an end.
-            self._terminates_at = limit if ending == "both" else limit + early
+            self._terminates_at = max(limit or 0, self.lasts) + early
         length = min(self._terminates_at, limit or self._terminates_at)
         if _is_round(self.steps + length) and length < 2 * TIME_LIMIT:
             # Rollouts have round lengths, and the first should end in mid-episode.

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +28,7 @@ from rlconform.evidence.recording import Backward, Clip, OptimiserStep, Recordin
 from rlconform.evidence.source import current_place
 from rlconform.evidence.tape import Tape
 from rlconform.evidence.weights import Weight, sample
+from rlconform.own_errors import Guard, theirs
 from rlconform.subject import Arrays
 
 _CALLS_WITH_ARITHMETIC = 1024  # while acting; older ones keep only their inputs and outputs
@@ -58,7 +60,8 @@ class Recorder:
         self.recording = Recording()
         self._on_enough: Callable[[], None] | None = on_enough or _stop
         self._seeds = np.random.SeedSequence(seed)
-        self._tape = Tape(self.recording.weights, self._called)
+        self.guard = Guard()
+        self._tape = Tape(self.recording.weights, self._called, self.guard)
         self._budget = budget or Budget()
         self._may_push = push_actions
         self._push: Push | None = None
@@ -81,9 +84,10 @@ class Recorder:
             (torch.nn.utils, "clip_grad_norm_", self._clip),
             (torch.nn.utils.clip_grad, "clip_grad_norm_", self._clip),
         ):
-            self._exits.enter_context(patch.object(owner, name, wrap(getattr(owner, name))))
-        self._exits.enter_context(register_optimizer_step_pre_hook(self._before_step))
-        self._exits.enter_context(register_optimizer_step_post_hook(self._after_step))
+            hook = self.guard(wrap(partial(theirs, getattr(owner, name))))
+            self._exits.enter_context(patch.object(owner, name, hook))
+        self._exits.enter_context(register_optimizer_step_pre_hook(self.guard(self._before_step)))
+        self._exits.enter_context(register_optimizer_step_post_hook(self.guard(self._after_step)))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -92,6 +96,11 @@ class Recorder:
         self._exits.close()
         self._tape.forget()
         self._keep_calls()
+
+    @property
+    def pushing(self) -> bool:
+        """The recording is whole, and the actions now sent are not those that the subject chose."""
+        return self._push is not None
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -117,7 +126,7 @@ class Recorder:
 
     def watch(self, env: gymnasium.Env) -> gymnasium.Env:
         self._expect(env.action_space)
-        return Watched(env, next(self._env_numbers), self._stepped, self.recording.log)
+        return Watched(env, next(self._env_numbers), self.guard(self._stepped), self.recording.log)
 
     def dataset(self, observation_space: spaces.Space, action_space: spaces.Space, steps: int) -> Arrays:
         """Watched offline data from a `ProbeEnv`: whole episodes, of at least `steps` steps in all."""

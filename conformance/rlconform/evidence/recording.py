@@ -9,7 +9,7 @@ import numpy as np
 
 from rlconform.evidence.experience import Experience, Log
 from rlconform.evidence.graph import Call, Node, Ref
-from rlconform.evidence.identity import Identifier
+from rlconform.evidence.identity import Identifier, Rows
 from rlconform.evidence.source import Place
 from rlconform.evidence.weights import Weight, Weights
 
@@ -76,10 +76,18 @@ class Recording:
     def progress(self) -> str:
         return f"{self.steps} environment steps and {self.updates} optimiser steps were seen."
 
-    @property
-    def needs_wider_observations(self) -> bool:
+    def trained_rows(self, identifier: Identifier, passes: int | None = None) -> list[Rows | None]:
+        """The rows of each network pass that the first backward `passes` reached."""
+        calls = (head.call for backward in self.backwards[:passes] for head in backward.gradients)
+        return [identifier.rows(call) for call in calls if call and call.inputs]
+
+    def trained_steps(self, experience: Experience, passes: int | None = None) -> np.ndarray:
+        found = [rows.obs for rows in self.trained_rows(Identifier(experience), passes) if rows]
+        obs = np.concatenate([np.zeros(0, dtype=int), *found])
+        steps = experience.step_from[obs[obs >= 0]]
+        return np.unique(steps[steps >= 0])
+
+    def needs_wider_observations(self, experience: Experience) -> bool:
         """Observations are transformed, and then have too few dimensions to be told apart reliably."""
-        identifier = Identifier(Experience.of(self.log))
-        trained = [head.call for backward in self.backwards[:4] for head in backward.gradients if head.call]
-        found = [identifier.rows(call) for call in trained if call.inputs]
-        return identifier.narrow and not all(rows and rows.exact for rows in found)
+        identifier = Identifier(experience)
+        return identifier.narrow and not all(rows and rows.exact for rows in self.trained_rows(identifier, 4))

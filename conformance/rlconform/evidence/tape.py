@@ -31,6 +31,7 @@ from rlconform.evidence.torch_internals import (
     traits,
 )
 from rlconform.evidence.weights import Weight, Weights
+from rlconform.own_errors import Guard, theirs
 
 _LARGEST_VALUE = 1 << 21  # elements
 _LARGEST_PARTLY_WRITTEN = 1 << 12  # a rollout filled row by row would be copied once per row
@@ -58,8 +59,8 @@ Known = Node | Hidden | Weight | None
 
 
 class Tape:
-    def __init__(self, weights: Weights, on_call: Callable[[Call], None]) -> None:
-        self.listener = OperatorListener(self._hear)
+    def __init__(self, weights: Weights, on_call: Callable[[Call], None], guard: Guard) -> None:
+        self.listener = OperatorListener(guard(self._hear))
         self.head_widths = {1, 2}
         self.clock = count()
         self.steps = 0
@@ -246,26 +247,26 @@ class Tape:
     def _hear(self, operator: Operator, args: tuple, kwargs: dict) -> Any:
         op = traits(operator)
         if op.composite:
-            return self.listener.decomposed(operator, args, kwargs)
+            return theirs(self.listener.decomposed, operator, args, kwargs)
         if op.view:
             if isinstance(args[0], torch.nn.Parameter) and has_storage(args[0]):
                 self._weights.add(args[0])
-            return operator(*args, **kwargs)
+            return theirs(operator, *args, **kwargs)
         if op.name in operators.IGNORED:
-            return operator(*args, **kwargs)
+            return theirs(operator, *args, **kwargs)
         tensors = list(_tensors(args))
         known = [self._know(tensor) for tensor in tensors]
         if op.in_place and isinstance(known[0], Weight):
             for weight in known[: len(args[0]) if isinstance(args[0], list) else 1]:
                 if isinstance(weight, Weight) and weight.in_network and weight.written_at is None:
                     weight.written_at = current_place()
-            return operator(*args, **kwargs)
+            return theirs(operator, *args, **kwargs)
 
         inside = any(self._hidden(what) for what in known)
         followed = (op.random or any(known)) and not inside and not op.writes_out
         # An in-place operation destroys its input, so inputs are read first.
         refs = self._refs(tensors, known) if followed and not op.name.startswith("_foreach") else None
-        result = operator(*args, **kwargs)
+        result = theirs(operator, *args, **kwargs)
 
         if op.name in operators.PRODUCTS and self._matrix_product(args, result):
             return result

@@ -171,6 +171,9 @@ def conclusion(results: Results) -> str:
         parts.append(f"nothing was checked for {', '.join(results.unjudged)}")
     if not results.complete:
         parts.append("the run was cut off")
+    parts += dict.fromkeys(
+        seen.cut_short for seen in results.fingerprints if seen.algorithm and seen.cut_short
+    )
     outcome = f"{standing(results)}: {'; '.join(filter(None, parts)) or 'nothing was checked'}."
     return " ".join([outcome, *(_not_verified(results) if results.status is Status.INCONCLUSIVE else ())])
 

@@ -75,6 +75,7 @@ def merge(algorithm: str, judgements: Iterable[Judgement]) -> Judgement:
     for judgement in judgements:
         merged.findings += judgement.findings
         merged.summary = merged.summary or judgement.summary
+        merged.cut_short = merged.cut_short or judgement.cut_short
         for name, value in judgement.fingerprint.items():
             merged.fingerprint.setdefault(name, value)
         for name, variant in judgement.dialect.items():

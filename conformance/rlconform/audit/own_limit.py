@@ -1,0 +1,62 @@
+"""Settles the clauses about time limits, from a run whose episodes have the script's own length.
+
+The probe's short episodes can mislead either way. A script that hard-codes `t == 1000` looks wrong on them,
+and one that ends episodes by its own counter never gets that far.
+"""
+
+from dataclasses import replace
+
+from rlconform.audit.child import Attempt
+from rlconform.findings import Finding, Judgement, worst
+
+_TRUNCATION = ("target.truncation", "gae.truncation")
+_AT_TIME_LIMITS = (
+    *_TRUNCATION,
+    "data.transition",
+    "data.final-observation",
+    "data.autoreset",
+    "target.terminal",
+    "gae.episode-cut",
+)
+_WRONG = ("fail", "unexplained")
+
+
+def in_doubt(judgement: Judgement) -> bool:
+    return any(_decisive(judgement, clause).verdict in _WRONG for clause in _AT_TIME_LIMITS)
+
+
+def settle(short: Attempt, own: Attempt) -> None:
+    """Amend the judgement of the run on `short` episodes."""
+    judgement = short.judgement
+    for clause in _AT_TIME_LIMITS:
+        first, second = _decisive(judgement, clause), _decisive(own.judgement, clause)
+        if _overrules(second, first):
+            _replace(judgement, second)
+        elif clause in _TRUNCATION and first.message and second.verdict != "pass" and not first.objects:
+            _replace(judgement, _unseen(first, second, short, own))
+
+
+def _overrules(second: Finding, first: Finding) -> bool:
+    if second.verdict == "pass":
+        return first.verdict not in ("pass", "error")
+    return second.objects and worst([first, second]) is second
+
+
+def _unseen(first: Finding, second: Finding, short: Attempt, own: Attempt) -> Finding:
+    """The verdict where the script's own episodes gave none."""
+    if short.limit == own.limit == "absent":
+        return replace(first, verdict="inapplicable", message="the script ends no episode at a time limit")
+    if own.limit in ("absent", "never trained on") or first.verdict != "pass":
+        return first
+    cause = own.judgement.cut_short or second.message or "no row that it cut was trained on"
+    message = f"it holds on short episodes, but was not seen at the script's own time limit: {cause}"
+    return replace(first, verdict="unchecked", message=message)
+
+
+def _decisive(judgement: Judgement, clause: str) -> Finding:
+    findings = [finding for finding in judgement.findings if finding.clause == clause]
+    return worst(findings) if findings else Finding(clause, "unchecked", "")
+
+
+def _replace(judgement: Judgement, finding: Finding) -> None:
+    judgement.findings = [*(other for other in judgement.findings if other.clause != finding.clause), finding]
