@@ -194,16 +194,21 @@ class _Run:
             updates=session.updates,
         )
         try:
-            result.judgement = judgement = session.judge(self._plan.algorithm)
+            result.judgement = judgement = session.judge(self._plan.algorithm, interrupted=bool(cause))
             self._guide_reruns(result)
         except BaseException as error:
             traceback.print_exception(error.__cause__ or error, file=sys.__stderr__)
             result.ending, result.judgement = "broke", Judgement(None, summary=f"{own_failure(error)}.")
             return result
         if cause:
-            judgement.cut_short = f"{cause[0].lower()}{cause[1:]}"
             judged = "What came before was judged" if judgement.algorithm else "Nothing was judged"
-            judgement.summary = f"{cause}.\n{judged}; it had taken {session.progress}."
+            lines = [
+                f"{cause}.",
+                judgement.summary if judgement.cut_short else "",
+                f"{judged}; it had taken {session.progress}.",
+            ]
+            judgement.cut_short = f"{cause[0].lower()}{cause[1:]}"
+            judgement.summary = "\n".join(filter(None, lines))
         return result
 
     def _guide_reruns(self, result: Attempt) -> None:

@@ -89,7 +89,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.patches.close()
 
-    def judge(self, algorithm: str | None) -> Judgement:
+    def judge(self, algorithm: str | None, interrupted: bool = False) -> Judgement:
         """End the recording, and give the verdicts on it or a statement of why there can be none."""
         self._recording.close()
         if self.recorder.guard.failure:
@@ -101,11 +101,11 @@ class Session:
             recording.backwards = self.at_own_limit.worth_judging()
         # torch keeps its modes per thread, and the caller may be deep inside the script's `no_grad`.
         with ThreadPoolExecutor(1) as thread:
-            judgement = thread.submit(judge, recording, algorithm=algorithm).result()
+            judgement = thread.submit(judge, recording, algorithm, interrupted=interrupted).result()
         for clause in clauses_for(judgement.algorithm) if judgement.algorithm else ():
             if not is_recorded(clause.id):
                 judgement.findings.append(Finding(clause.id, "inapplicable", "needs an adapter, and `check`"))
-        if not self._enough and self.updates < FEW_UPDATES and not judgement.cut_short:
+        if self.updates < FEW_UPDATES and not (self._enough or interrupted or judgement.cut_short):
             judgement.cut_short = f"too little was seen: the code ended after {self.progress}"
         return judgement
 

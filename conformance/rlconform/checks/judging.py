@@ -8,37 +8,85 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlconform.checks import crr, minibatches, off_policy, on_policy, smoothing, stalled
+from rlconform.checks import crr, off_policy, on_policy, smoothing, stalled
+from rlconform.checks.divergence import Divergence, culprit, first_divergence
 from rlconform.checks.reading.off_policy import OffPolicy, is_critic
 from rlconform.checks.reading.on_policy import Round, rounds_of
 from rlconform.checks.reading.run import Run, loss_calls
 from rlconform.checks.reading.weighted_cloning import clonings
-from rlconform.checks.sheet import Sheet, loss_at
+from rlconform.checks.sheet import Sheet
 from rlconform.evidence import Recording
-from rlconform.findings import Judgement
+from rlconform.findings import Finding, Judgement
+
+# These can fail because something is never done.
+_OF_WHOLE_UPDATES = (
+    "sync.",
+    "actor.objective",
+    "actor.delay",
+    "critic.all-trained",
+    "temperature.loss",
+    "ppo.value",
+    "ppo.minibatch",
+)
 
 
 def judge(
-    recording: Recording, algorithm: str | None = None, told: Mapping[str, Any] | None = None
+    recording: Recording,
+    algorithm: str | None = None,
+    told: Mapping[str, Any] | None = None,
+    *,
+    interrupted: bool = False,
 ) -> Judgement:
     """Judge a run as `algorithm`, or as whichever one it is seen to be.
 
     `told` holds the options that the subject was given; any other is measured and reported.
+    An `interrupted` run may have stopped halfway through an update.
     """
-    run = Run(recording, told or {})
-    obstacle = _obstacle(run)
-    if obstacle:
-        return Judgement(None, summary=f"{obstacle} {recording.progress()}")
     with np.errstate(all="ignore"), torch.inference_mode(False):
-        return _judged(run, algorithm)
+        if divergence := first_divergence(recording):
+            return _judged_until(divergence, recording, algorithm, told or {})
+        if interrupted:
+            return _judged_in_part(recording, algorithm, told or {})
+        return _judged(Run(recording, told or {}), algorithm)
+
+
+def _judged_in_part(recording: Recording, algorithm: str | None, told: Mapping[str, Any]) -> Judgement:
+    """Leave out the training since the last step or, if that is all, excuse what it had yet to do."""
+    stepped = recording.log.entries[-1].time if recording.log.entries else -1
+    if recording.backwards and recording.backwards[0].time < stepped:
+        return _judged(Run(recording.before(stepped + 1), told), algorithm)
+    optimised = recording.optimiser_steps[-1].time if recording.optimiser_steps else -1
+    judgement = _judged(Run(recording.before(max(stepped, optimised) + 1), told), algorithm)
+    judgement.findings = [
+        Finding(finding.clause, "unchecked", "the run ended within its first round of training")
+        if finding.verdict != "error" and finding.clause.startswith(_OF_WHOLE_UPDATES)
+        else finding
+        for finding in judgement.findings
+    ]
+    return judgement
+
+
+def _judged_until(
+    divergence: Divergence, recording: Recording, algorithm: str | None, told: Mapping[str, Any]
+) -> Judgement:
+    """The verdicts on what came before a divergence, and on the formulas that led to it."""
+    judgement = _judged_in_part(recording.before(divergence.time), algorithm, told)
+    last = Run(recording.before(divergence.time + 1), told)
+    if cause := culprit(last, judgement.algorithm or algorithm):
+        judgement.algorithm = cause.algorithm
+        judgement.findings += cause.findings
+    judgement.cut_short = divergence.account
+    judgement.summary = f"Training diverged: {divergence.account}."
+    return judgement
 
 
 def _judged(run: Run, algorithm: str | None) -> Judgement:
+    if obstacle := _obstacle(run):
+        return Judgement(None, summary=f"{obstacle} {run.recording.progress()}")
     rounds = [] if run.recording.log.offline or algorithm not in (None, "ppo") else rounds_of(run)
     if rounds and (algorithm or _is_ppo(rounds)):
         sheet = Sheet("ppo")
-        if not minibatches.lone_row_breaks(rounds, sheet) and not _diverged(run, sheet):
-            on_policy.check(rounds, sheet)
+        on_policy.check(rounds, sheet)
         return sheet.judgement()
     reading = OffPolicy(run)
     seen = _off_policy_algorithm(reading, algorithm) if algorithm != "ppo" else None
@@ -49,22 +97,11 @@ def _judged(run: Run, algorithm: str | None) -> Judgement:
     if seen is None:
         return Judgement(None, summary=f"{_description(reading, algorithm)} {run.recording.progress()}")
     sheet = Sheet(seen)
-    if _diverged(run, sheet):
-        pass
-    elif seen == "crr":
+    if seen == "crr":
         crr.check(reading, clonings(reading), sheet)
     else:
         off_policy.check(reading, sheet)
     return sheet.judgement()
-
-
-def _diverged(run: Run, sheet: Sheet) -> bool:
-    """A loss that is not a number explains nothing, and may be no one clause's fault."""
-    for count, backward in enumerate(run.recording.backwards, start=1):
-        if not all(np.isfinite(loss.value).all() for loss in backward.losses):
-            sheet.errored(f"the loss of backward pass {count} is NaN or infinite", loss_at(backward.place))
-            return True
-    return False
 
 
 def _obstacle(run: Run) -> str:

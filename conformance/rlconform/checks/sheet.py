@@ -78,12 +78,6 @@ class Sheet:
         except Exception as error:
             self._note_all(clauses, "error", own_failure(error))
 
-    def errored(self, message: str, at: str) -> None:
-        """Of every clause that a recording is judged by."""
-        for clause in clauses_for(self.algorithm):
-            if is_recorded(clause.id):
-                self._note(clause.id, "error", message, "", at)
-
     def judgement(self) -> Judgement:
         findings = [self._findings[c.id] for c in clauses_for(self.algorithm) if c.id in self._findings]
         return Judgement(self.algorithm, findings, self._fingerprint, self.dialect)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import copy
+from collections import deque
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +77,24 @@ class Recording:
 
     def progress(self) -> str:
         return f"{self.steps} environment steps and {self.updates} optimiser steps were seen."
+
+    def before(self, time: int) -> Recording:
+        """As it stood at that moment."""
+        log = copy.copy(self.log)
+        log.entries = deque((step for step in log.entries if step.time < time), log.entries.maxlen)
+        optimiser_steps = [step for step in self.optimiser_steps if step.time < time]
+        later_steps = sum(step.action is not None for step in self.log.entries if step.time >= time)
+        return replace(
+            self,
+            log=log,
+            calls=[call for call in self.calls if call.head.time < time],
+            backwards=[backward for backward in self.backwards if backward.time < time],
+            optimiser_steps=optimiser_steps,
+            clips=[clip for clip in self.clips if clip.time < time],
+            pushed_actions=[],
+            steps=self.steps - later_steps,
+            updates=len(optimiser_steps),
+        )
 
     def trained_rows(self, identifier: Identifier, passes: int | None = None) -> list[Rows | None]:
         """The rows of each network pass that the first backward `passes` reached."""

@@ -62,3 +62,4 @@ def make(id):
 
 envs = SimpleNamespace(registration=sys.modules[__name__])
 wrappers = SimpleNamespace(TimeLimit=TimeLimit)
+sys.modules["gym.wrappers"] = wrappers
