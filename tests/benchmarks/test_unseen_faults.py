@@ -42,9 +42,7 @@ def test_clean_scripts_draw_no_objection(folder, tmp_path, capsys):
     for script in sorted((folder / "scripts").glob("*.py")):
         passes, found = objections(script.read_text(encoding="utf-8"), script.name, tmp_path)
         show(capsys, f"{script.name}: {passes} passes", found)
-        # The spec gives a failed SHOULD to a script that is right on its own task's even bounds alone.
-        others = [r for r in found if (r.clause, r.level) != ("data.action-scale", "should")]
-        accused += [script.name] * bool(others or not passes)
+        accused += [script.name] * bool(found or not passes)
     assert accused == []
 
 
