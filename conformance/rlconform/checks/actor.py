@@ -189,13 +189,13 @@ def _gradient(
         )
         return
     if (
-        any(call.training_mode for call in calls)
+        any(call.batch_statistics for call in calls)
         and len(update.valuation.values) > 1
         and sheet.algorithm == "sac"
     ):
         sheet.unchecked(
             "actor.objective actor.entropy",
-            "batch statistics or dropout in the twins mix the rows' gradients",
+            "batch statistics in the twins mix the rows' gradients",
         )
         return
     refs, seeds = [], []

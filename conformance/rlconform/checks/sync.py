@@ -248,7 +248,7 @@ def _statistics(pair: Pair, moves: list[Gap], sheet: Sheet) -> None:
     if not statistics:
         _input_statistics(pair, sheet)
         return
-    if pair.target.training_mode:
+    if pair.target.batch_statistics:
         sheet.inapplicable(
             "sync.buffers", "the target runs in training mode, so its running statistics are never used"
         )

@@ -44,19 +44,13 @@ def check_networks(reading: OffPolicy, sheet: Sheet) -> None:
             f"{len(online)} of the {len(calls)} networks behind V(s′) are the trained critics themselves",
             at=at,
         )
-    elif any(call.training_mode for call in calls) and (
-        reading.run.told or not any(w.statistic for w in calls[0].weights)
-    ):
-        message = "the target critics ran with dropout or batch statistics switched on"
-        sheet.failed(
-            "target.networks",
-            message,
-            "This matches leaving them in training mode.",
-            at,
-            advisory=not reading.run.told,
-        )
+    elif reading.run.told and any(call.batch_statistics for call in calls):
+        message = "the target critics normalise by each batch's own statistics"
+        sheet.failed("target.networks", message, "This matches leaving them in training mode.", at)
     else:
         sheet.passed("target.networks", "V(s′) comes from networks that no loss regresses")
+    if any(call.random for call in (*calls, *reading.critics)):
+        sheet.dialect["target-dropout"] = "on" if any(call.random for call in calls) else "off"
     _valued_at_next_state(reading, update, sheet, at)
 
 

@@ -94,10 +94,15 @@ class Call:
     width: int
     from_layer: bool  # False for a reduction of hidden values, such as a weight penalty
     member_axis: int | None  # the axis of `head` that runs over an ensemble
-    training_mode: bool  # dropout, other noise or batch statistics were at work inside
+    random: bool  # dropout or other noise was at work inside
+    batch_statistics: bool  # a normalisation layer used the batch's own, which mixes the rows
     trainable: bool  # a gradient at the head goes on to the weights
     steps_before: int  # environment steps
     jacobians: dict[Input, np.ndarray] = field(default_factory=dict)  # (members, *input shape)
+
+    @property
+    def training_mode(self) -> bool:
+        return self.random or self.batch_statistics
 
     @property
     def network(self) -> tuple[tuple[Weight, ...], int]:

@@ -43,14 +43,16 @@ class Hidden:
 
     inputs: tuple[Input, ...] = ()
     weights: tuple[Weight, ...] = ()
-    training_mode: bool = False
+    random: bool = False
+    batch_statistics: bool = False
     trainable: bool = False
 
     def __or__(self, other: Hidden) -> Hidden:
         return Hidden(
             tuple(dict.fromkeys(self.inputs + other.inputs)),
             tuple(dict.fromkeys(self.weights + other.weights)),
-            self.training_mode or other.training_mode,
+            self.random or other.random,
+            self.batch_statistics or other.batch_statistics,
             self.trainable or other.trainable,
         )
 
@@ -174,7 +176,8 @@ class Tape:
             width=width or 1,
             from_layer=width is not None,
             member_axis=member_axis,
-            training_mode=hidden.training_mode,
+            random=hidden.random,
+            batch_statistics=hidden.batch_statistics,
             trainable=hidden.trainable,
             steps_before=self.steps,
         )
@@ -207,9 +210,8 @@ class Tape:
         assert product.call is not None
         call = product.call
         call.from_layer = False
-        hidden = Hidden(call.inputs, call.weights, call.training_mode, call.trainable) | self._layer_weights(
-            bias
-        )
+        hidden = Hidden(call.inputs, call.weights, call.random, call.batch_statistics, call.trainable)
+        hidden |= self._layer_weights(bias)
         self._head(hidden, out, call.address, call.width, call.member_axis)
 
     def _normalisation(self, name: str, args: tuple, out: Tensor) -> None:
@@ -220,12 +222,12 @@ class Tape:
                 if position > 2 and "batch_norm" in name:
                     hidden.weights[-1].statistic = True
         if "batch_norm" in name and args[5] is True:
-            hidden = replace(hidden, training_mode=True)
+            hidden = replace(hidden, batch_statistics=True)
         self._remember(out, hidden)
 
     def _inside_network(self, op: Traits, tensors: list[Tensor], known: list[Known], result: Any) -> None:
         noisy = any(type(what) is Node and any(o.kind == "noise" for o in what.origins) for what in known)
-        hidden = Hidden(training_mode=op.random or (noisy and op.name != "cat"))
+        hidden = Hidden(random=op.random or (noisy and op.name != "cat"))
         for tensor, what in zip(tensors, known, strict=True):
             if op.name == "cat":
                 hidden |= self._entering(tensor)

@@ -60,7 +60,7 @@ class PolicyPass:
     @property
     def sampled(self) -> bool:
         """State-dependent noise is drawn inside the network."""
-        return bool(self.noises) or any(call.training_mode for call in self.calls)
+        return bool(self.noises) or any(call.random for call in self.calls)
 
     def actions(self, given: Given) -> np.ndarray:
         return self.action.of(self._action.values(given)[0])
