@@ -49,6 +49,16 @@ def read_results(path: str | os.PathLike[str]) -> list[Results]:
     return runs
 
 
+def holds_results(path: Path) -> bool:
+    """Whether the file begins as results do, in this format or any other, whatever damage follows."""
+    try:
+        with path.open("rb") as file:
+            first = file.read(2**20).decode("utf-8-sig", "replace").lstrip().partition("\n")[0]
+        return msgspec.json.decode(first, type=dict).get("type") == "run"
+    except (OSError, msgspec.DecodeError, RecursionError):
+        return False
+
+
 def _parse(text: str) -> Line:
     # The version is read first, because a newer format may have changed everything else.
     fields: dict[str, Any] = msgspec.json.decode(text, type=dict)

@@ -1,5 +1,6 @@
 """Where the commands that judge a subject send their results, and the options that they share."""
 
+import filecmp
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,7 @@ from rlconform.errors import UsageError
 from rlconform.files import OutputFile
 from rlconform.report import junit, markdown, terminal
 from rlconform.results import End, Fingerprint, Line, Result, Results, Run, Status
-from rlconform.results_file import ResultsWriter
+from rlconform.results_file import ResultsWriter, holds_results, read_results
 
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -40,8 +41,34 @@ def require_distinct(*paths: Path | None) -> None:
             raise UsageError(f"{file.name} is named twice; give each output a file of its own.")
 
 
+def spare_results(*summaries: Path | None) -> None:
+    """`--html *.jsonl` hands the first results file to the option."""
+    for path in summaries:
+        if path and (path.suffix == ".jsonl" or (path.is_file() and holds_results(path))):
+            raise UsageError(
+                f"{path} is {'a' if path.exists() else 'the name of a'} results file, and a page or summary "
+                "would replace it. Put the name of the file to write straight after its option."
+            )
+
+
+def _has_verdicts(results: Results) -> bool:
+    verdicts = {result.verdict for result in results.results}
+    return bool(results.gates or results.speeds or verdicts - {"unchecked", "error"})
+
+
+def _is_worth_keeping(earlier: Path, present: Path) -> bool:
+    """False for what another run that judged nothing left."""
+    try:
+        return any(map(_has_verdicts, read_results(earlier)))
+    except UsageError:
+        return not (present.is_file() and filecmp.cmp(earlier, present, shallow=False))
+
+
 class Outputs:
-    """The terminal and the files of one run. Entering claims the files, before any work is done."""
+    """The terminal and the files of one run. Entering claims the files, before any work is done.
+
+    What they held is set aside, and is dropped only once this run has ended with verdicts of its own.
+    """
 
     def __init__(
         self,
@@ -51,13 +78,16 @@ class Outputs:
         verbose: bool = False,
     ) -> None:
         require_distinct(out, junit_path, markdown_path)
+        spare_results(junit_path, markdown_path)
         self._out = out
         self._reports = ((junit_path, junit.render), (markdown_path, markdown.render))
         self._verbose = verbose
         self._results: Results | None = None
+        self._earlier: dict[Path, Path] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
+            files.callback(self._settle_earlier)
             self._writer = files.enter_context(ResultsWriter(self._out)) if self._out else None
             self._claimed = [
                 (files.enter_context(OutputFile(path)), render) for path, render in self._reports if path
@@ -68,8 +98,20 @@ class Outputs:
     def __exit__(self, *exception: object) -> None:
         self._files.close()
 
+    def _settle_earlier(self) -> None:
+        superseded = self._results and self._results.complete and _has_verdicts(self._results)
+        for path, aside in self._earlier.items():
+            if superseded or not _is_worth_keeping(aside, path):
+                aside.unlink(missing_ok=True)
+            else:
+                click.echo(terminal.warning(f"The earlier {path} is kept as {aside}."), err=True)
+
     def store(self, *lines: Line) -> Results:
         """Keep lines for the files, without showing them. The first of all is a `Run`."""
+        if self._results is None:  # now, and not at the end, which a killed run never reaches
+            for file in filter(None, [self._writer, *(file for file, _ in self._claimed)]):
+                if aside := file.copy_aside():
+                    self._earlier[file.path] = aside
         if self._writer:
             self._writer.write(*lines)
         if lines and isinstance(lines[0], Run):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rlconform.cli.outputs import FILE, require_distinct
+from rlconform.cli.outputs import FILE, require_distinct, spare_results
 from rlconform.errors import UsageError
 from rlconform.files import OutputFile
 from rlconform.report import junit, markdown, page, terminal
@@ -31,6 +31,7 @@ def report(
     """
     paths = list({path.resolve(): path for file in files for path in _expand(file)}.values())
     require_distinct(*paths, html_path, markdown_path, junit_path)
+    spare_results(html_path, markdown_path, junit_path)
     runs = [results for path in paths for results in read_results(path)]
     wanted = ((html_path, page.render), (markdown_path, markdown.render), (junit_path, junit.render))
     with ExitStack() as stack:
