@@ -215,6 +215,21 @@ def test_losing_only_the_phase_of_a_delay_is_a_failed_should(judge):
     assert (finding.verdict, finding.advisory) == ("fail", True)
 
 
+@pytest.mark.parametrize("head_start", [0, 1])
+def test_a_lost_count_of_updates_shows_at_either_parity(judge, head_start):
+    class Forgetful(reference.Agent):
+        def __init__(self, make_env, config):
+            super().__init__(make_env, config)
+            self.agent.updates = head_start
+
+        def load(self, folder):
+            super().load(folder)
+            self.agent.updates = 0
+
+    finding = judge(Forgetful, "td3", state.resume)["state.resume"]
+    assert (finding.verdict, finding.advisory) == ("fail", True)
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this is what happens without a GPU")
 def test_a_dtype_move_says_that_it_was_one(judge):
     assert (

@@ -15,6 +15,7 @@ from rlconform.checks import (
     sync,
     target,
     temperature,
+    twins,
 )
 from rlconform.checks.reading.bootstrap import Lesson, lessons_of, steps_ahead
 from rlconform.checks.reading.off_policy import OffPolicy
@@ -32,6 +33,7 @@ def check_critics(reading: OffPolicy, sheet: Sheet) -> list[Lesson]:
     rows = None
     with sheet.attempting("critic"):
         critic.check(reading, sheet)
+        twins.check(reading, sheet)
     with sheet.attempting("target"):
         n = steps_ahead(reading.run, reading.studied)
         lessons = lessons_of(reading.studied, reading.critics, n)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rlconform.checks import gradient_clip
+from rlconform.checks import gradient_clip, optimiser_state
 from rlconform.checks.reading.run import Run
 from rlconform.checks.reading.steps import Applied, applied_gradients
 from rlconform.checks.sheet import Sheet
@@ -23,9 +23,12 @@ class Purpose:
 
 def check(run: Run, purposes: Mapping[Backward, Purpose], sheet: Sheet) -> list[tuple[Applied, Backward]]:
     """Returns each gradient that reached a weight which its loss is not meant to train."""
+    optimiser_state.check(run, sheet)
     applied = list(applied_gradients(run))
     if not applied:
-        sheet.unchecked("optim", "no optimiser step applied the gradient of a `backward` call")
+        sheet.unchecked(
+            "optim.fresh-gradients optim.clip", "no optimiser step applied the gradient of a `backward` call"
+        )
         return []
     strays = []
     for one in applied:

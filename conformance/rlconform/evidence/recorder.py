@@ -279,7 +279,7 @@ class Recorder:
             return  # an optimiser may wrap another
         weights = self.recording.weights
         held = [weights.add(tensor) for group in optimiser.param_groups for tensor in group["params"]]
-        self._open_steps[-1] = OptimiserStep(
+        self._open_steps[-1] = step = OptimiserStep(
             time=next(self._tape.clock),
             steps_before=self.recording.steps,
             place=current_place(),
@@ -290,6 +290,7 @@ class Recorder:
             },
             before=self._samples([weight for weight in weights.all if weight.in_network] + held),
         )
+        self.recording.moments.before_step(optimiser, step.gradients)
 
     def _after_step(self, optimiser: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if threading.get_ident() != self._thread:
@@ -298,6 +299,9 @@ class Recorder:
         if step is not None:
             step.after = step.before | self._samples(step.held)
             self.recording.optimiser_steps.append(step)
+            self.recording.moments.after_step(
+                optimiser, step.gradients, step.time, step.steps_before, step.place
+            )
             self.recording.updates += 1
             self._budget.optimised(optimiser, step)
         self._suspensions -= 1
@@ -307,7 +311,7 @@ class Recorder:
         return {weight: weight.note_value() for weight in dict.fromkeys(weights)}
 
     def _stop_if_enough(self) -> None:
-        if self._on_enough is None or not self._budget.spent:
+        if self._on_enough is None or not self._budget.spent or self.recording.moments.in_doubt:
             return
         self._keep_calls()
         if self._may_push:

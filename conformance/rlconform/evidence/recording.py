@@ -12,6 +12,7 @@ import numpy as np
 from rlconform.evidence.experience import Experience, Log
 from rlconform.evidence.graph import Call, Node, Ref
 from rlconform.evidence.identity import Identifier, Rows
+from rlconform.evidence.moments import Moments
 from rlconform.evidence.source import Place
 from rlconform.evidence.weights import Weight, Weights
 
@@ -70,6 +71,7 @@ class Recording:
     backwards: list[Backward] = field(default_factory=list)
     optimiser_steps: list[OptimiserStep] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
+    moments: Moments = field(default_factory=Moments)
     pushed_actions: list[np.ndarray] = field(default_factory=list)  # received while the policy was saturated
     forgot_calls: bool = False  # a long warm-up made more than are kept
     steps: int = 0  # of environments

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +19,14 @@ from rlconform.trials.steps import Step, copy
 from rlconform.trials.trial import Subject, trial
 
 # Large steps, so that a target lags visibly and a lost moment changes the next step.
-_LIVELY = {"learning_rate": 0.01, "tau": 0.1, "policy_delay": 2, "rollout_steps": SMALL["batch_size"]}
-_STRETCH = 20  # three rounds: TD3 is then between two of its actor's steps
+_LIVELY: dict[str, Any] = {
+    "learning_rate": 0.01,
+    "tau": 0.1,
+    "policy_delay": 2,
+    "rollout_steps": SMALL["batch_size"],
+}
+_STRETCH = 20  # three rounds
+_UPDATES = 3  # compared after each save: an odd number, so that the next save has the other parity
 _UNSEEDED = {
     "observation": "This matches an environment whose first `reset` gets no seed.",
     "action": "This matches an unseeded `action_space.sample`, exploration noise or initial network.",
@@ -29,6 +35,12 @@ _UNSEEDED = {
 }
 
 Weights = Mapping[Role, Sequence[Tensor]]
+
+
+class _Update(NamedTuple):
+    batch: Arrays
+    steps: list[Step]
+    weights: Weights  # afterwards
 
 
 class _Lost(Exception):
@@ -47,18 +59,19 @@ class _OutOfPhase(Exception):
 def resume(subject: Subject) -> Iterator[Finding]:
     subject.require("save", "load")
     saved, learners = _trained(subject)
-    loaded = Run(subject, {**saved.options, "seed": subject.seed + 1}, entropy=1)
-    with tempfile.TemporaryDirectory() as folder:
-        saved.agent.save(Path(folder))
-        loaded.agent.load(Path(folder))
+    compared = 0
     try:
-        _require_kept(_weights(saved), _weights(loaded), "loading")
-        try:
-            compared = _compare_updates(saved, loaded)
-        except _OutOfPhase as shift:
-            diagnosis = "This matches losing the count of updates, on which a delay depends."
-            yield Finding("state.resume", "fail", str(shift), diagnosis, advisory=True)
-            compared = 0
+        # A lost count of updates shows at one parity, and only the other lets the rest be compared.
+        for _ in range(_LIVELY["policy_delay"]):
+            loaded = _reloaded(saved)
+            _require_kept(_weights(saved), _weights(loaded), "loading")
+            if not (uninterrupted := _uninterrupted(saved)):
+                break
+            try:
+                compared += _compare_updates(uninterrupted, loaded)
+            except _OutOfPhase as shift:
+                diagnosis = "This matches losing the count of updates, on which a delay depends."
+                yield Finding("state.resume", "fail", str(shift), diagnosis, advisory=True)
         _require_learning(loaded, learners, "loading", history=not compared and _has_history(saved.steps))
     except _Lost as lost:
         yield Finding("state.resume", "fail", str(lost), lost.diagnosis)
@@ -79,6 +92,15 @@ def _trained(subject: Subject) -> tuple[Run, list[Role]]:
     run.learn(_STRETCH).require_training()
     syncs_often = "target_period" in run.read or "policy_delay" in run.read
     return run, [role for role in _moved(start, _weights(run)) if syncs_often or "target" not in role]
+
+
+def _reloaded(saved: Run) -> Run:
+    subject = saved.subject
+    loaded = Run(subject, {**saved.options, "seed": subject.seed + 1}, entropy=1)
+    with tempfile.TemporaryDirectory() as folder:
+        saved.agent.save(Path(folder))
+        loaded.agent.load(Path(folder))
+    return loaded
 
 
 def _weights(run: Run) -> Weights:
@@ -108,17 +130,21 @@ def _require_kept(before: Weights, after: Weights, event: str) -> None:
     raise _Lost(f"{event} changed {', '.join(changed)}")
 
 
-def _compare_updates(saved: Run, loaded: Run) -> int:
-    """Give both agents the same batches and noise. Returns how many optimiser steps agreed."""
+def _uninterrupted(saved: Run) -> list[_Update]:
+    """The next updates of the agent that was saved; none if the adapter has no `update`."""
     if not hasattr(saved.agent, "update"):
-        return 0
+        return []
+    batches = (_batch(saved, seed=saved.subject.seed + number) for number in range(1, _UPDATES + 1))
+    try:
+        return [_Update(batch, saved.update(batch, noise=0.5), _weights(saved)) for batch in batches]
+    except Unsupported:
+        return []
+
+
+def _compare_updates(uninterrupted: list[_Update], loaded: Run) -> int:
+    """Give the loaded agent the same batches and noise. Returns how many optimiser steps agreed."""
     compared = 0
-    for number in (1, 2):
-        batch = _batch(saved, seed=saved.subject.seed + number)
-        try:
-            ours = saved.update(batch, noise=0.5)
-        except Unsupported:
-            return 0
+    for number, (batch, ours, weights) in enumerate(uninterrupted, start=1):
         try:
             theirs = loaded.update(batch, noise=0.5)
         except Exception as error:
@@ -130,7 +156,7 @@ def _compare_updates(saved: Run, loaded: Run) -> int:
             )
         for expected, seen in zip(ours, theirs, strict=True):
             _compare_steps(expected, seen, f"in update {number} after loading")
-        if apart := _moved(_weights(saved), _weights(loaded), tolerance=1e-4):
+        if apart := _moved(weights, _weights(loaded), tolerance=1e-4):
             raise _Lost(f"update {number} after loading left {', '.join(apart)} unlike the saved agent's")
         compared += len(ours)
     return compared
