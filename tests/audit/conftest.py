@@ -1,9 +1,15 @@
+import ctypes
+import errno
+import os
 import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 from rlconform.audit.command import Command
+from rlconform.audit.protection import kernel, libc
+from rlconform.audit.protection.view import View
 from rlconform.audit.script import Plan, audit_script
 from rlconform.audit.supervisor import attempt
 from rlconform.findings import worst
@@ -17,6 +23,56 @@ def folder(tmp_path, monkeypatch):
     """The user's working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def work(folder):
+    """A working directory with earlier results, which must be the same after the test."""
+
+    def contents():
+        paths = (path for path in folder.rglob("*") if path.name != "train.py")
+        return {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
+
+    (folder / "runs" / "old").mkdir(parents=True)
+    (folder / "runs" / "old" / "log.txt").write_text("old\n")
+    (folder / "latest").symlink_to(folder / "runs" / "old")
+    torch.save({"trained": torch.ones(1)}, folder / "model.pt")
+    before = contents()
+    yield folder
+    assert contents() == before
+
+
+@pytest.fixture
+def system(request, monkeypatch, tmp_path_factory):
+    """Takes away what the named kind of system lacks: "root", "user", "docker" or "bare"."""
+    real_call, kind = libc.call, request.param
+
+    def call(name, *arguments, returns=ctypes.c_int):
+        lacking = {
+            "root": False,
+            "user": name == "unshare" and arguments == (0x20000,),
+            "docker": name == "unshare",
+            "bare": name in ("unshare", "syscall", "sandbox_init"),
+        }
+        if lacking[kind]:
+            raise OSError(errno.EPERM, name)
+        return real_call(name, *arguments, returns=returns)
+
+    monkeypatch.setattr(libc, "call", call)
+    if kind == "docker" and kernel._landlock_version() < 2:
+        pytest.skip("this system has no Landlock")
+    if kind in ("root", "user"):
+        scratch = tmp_path_factory.mktemp("trial")
+        if not (trial := os.fork()):
+            try:
+                os._exit(View.enter(scratch) is None)
+            finally:
+                os._exit(2)
+        status = os.waitstatus_to_exitcode(os.waitpid(trial, 0)[1])
+        if status == 1:
+            pytest.skip("this system gives no private view")
+        assert status == 0
+    return kind
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -92,6 +93,14 @@ print(os.getpid(), child.pid)
 """
 
 
+ANNOUNCED_SLEEP = "import resource; resource.setrlimit(resource.RLIMIT_CPU, (999, 999)); time.sleep(600)"
+
+
+def has_announced(process):
+    with suppress(psutil.Error):
+        return process.rlimit(psutil.RLIMIT_CPU) == (999, 999)
+
+
 def gone(pids):
     """Whether the processes end soon. Who reaps an orphan, and when, is the system's business."""
     for _ in range(200):
@@ -114,14 +123,16 @@ def test_no_process_outlives_the_audit(run, last_line):
 def test_interrupted_audit_leaves_nothing_behind(write, folder, interruption, status):
     (folder / "tmp").mkdir()
     audit = subprocess.Popen(
-        [sys.executable, "-m", "rlconform", "audit", "--", write(WITH_A_CHILD + "time.sleep(600)")],
+        [sys.executable, "-m", "rlconform", "audit", "--", write(WITH_A_CHILD + ANNOUNCED_SLEEP)],
         env={**os.environ, "TMPDIR": str(folder / "tmp")},
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # ignored in background jobs
     )
-    while len(descendants := psutil.Process(audit.pid).children(recursive=True)) < 2:
+    descendants = []
+    while not any(has_announced(process) for process in descendants):
         assert audit.poll() is None
         time.sleep(0.05)
+        descendants = psutil.Process(audit.pid).children(recursive=True)
     audit.send_signal(interruption)
     assert audit.wait(30) == status
     assert gone([process.pid for process in descendants])

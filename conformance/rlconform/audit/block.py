@@ -1,16 +1,25 @@
 """The audit of a `with` block, for notebooks and for code that brings its own environment or data."""
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import NoReturn, TypeVar
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
 
 import gymnasium
 
+from rlconform.audit.forked import Fork, can_train
+from rlconform.audit.protection import Options, Protection
+from rlconform.audit.protection.gate import Gate, gate
+from rlconform.audit.protection.inherited import open_descriptors
+from rlconform.audit.protection.servers import servers_named
+from rlconform.audit.scratch import scratch_folder
 from rlconform.audit.session import Session
 from rlconform.audit.standin import Conditions, StandIn
+from rlconform.audit.variables import Changes, Variables
+from rlconform.audit.with_body import PassedOver, can_pass_over, pass_over
 from rlconform.errors import UsageError
 from rlconform.evidence import SeenEnough
 from rlconform.report.terminal import plain
@@ -23,13 +32,14 @@ from rlconform.versions import installed_versions
 
 _COLUMNS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 _Env = TypeVar("_Env")
+_OPTIONS = Options(unprotected="protect_files=False", simulator="simulators=[PORT]")
 
 
 class Audit:
     """What `auditing` yields. After the block, `results` holds the verdicts and `print` shows them."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self) -> None:
+        self._session: Session | None = None
         self._results: Results | None = None
 
     @property
@@ -47,6 +57,7 @@ class Audit:
         """Record the real environment instead of a probe. Train on the one that is returned."""
         session = self._running()
         session.environments.release(env)
+        session.stage.on_task(type(env.unwrapped))
         session.has_own_data = True
         return session.recorder.watch(env)
 
@@ -72,48 +83,168 @@ class Audit:
         return plain(self._results) if self._results else "<audit without results>"
 
     def _running(self) -> Session:
-        if not self._session.patches.active:
+        if not (self._session and self._session.patches.active):
             raise UsageError("This audit has ended: make the call inside its `with` block.")
         return self._session
 
 
-@contextmanager
 def auditing(
     algorithm: str | None = None,
     *,
     short_episodes: bool = True,
     protect_files: bool = True,
+    simulators: Iterable[int | str | os.PathLike[str]] = (),
     config: str | os.PathLike[str] | None = None,
-) -> Iterator[Audit]:
+) -> AbstractContextManager[Audit]:
     """Judge the PyTorch training that happens inside the block, and leave the block once enough is seen.
 
     Environments built inside the block answer from probes. `short_episodes=False` keeps their own time
-    limit, for code that hard-codes it. `config` names a settings file, in place of the project's.
+    limit, for code that hard-codes it. `simulators` are ports and Unix sockets that any code in the block
+    may use. `config` names a settings file, in place of the project's.
     """
-    settings = load_settings(config)
-    algorithm = algorithm and algorithm_named(algorithm)
-    if StandIn.stage:
-        raise UsageError("An audit is already under way: audits cannot be nested.")
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rlconform-")))
-        session = Session(
-            Conditions(short_episodes=short_episodes), scratch if protect_files else None, _leave
+    return _Block(algorithm, Conditions(short_episodes=short_episodes), protect_files, simulators, config)
+
+
+@dataclass
+class _Report:
+    """What the forked process tells the one that goes on."""
+
+    changes: Changes
+    results: Results | None = None
+    error: Any = None
+
+
+class _Block:
+    """A protected block runs in a forked process wherever it can, since only a process can be confined."""
+
+    def __init__(
+        self,
+        algorithm: str | None,
+        conditions: Conditions,
+        protected: bool,
+        simulators: Iterable[int | str | os.PathLike[str]],
+        config: str | os.PathLike[str] | None,
+    ) -> None:
+        self._settings = load_settings(config)
+        self._algorithm = algorithm and algorithm_named(algorithm)
+        self._conditions = conditions
+        self._protected = protected
+        self._simulators = servers_named(simulators)
+        self._audit = Audit()
+        self._leave: Callable[[BaseException | None], bool] = self._leave_in_place
+
+    def __enter__(self) -> Audit:
+        if StandIn.stage:
+            raise UsageError("An audit is already under way: audits cannot be nested.")
+        frame = sys._getframe(1)
+        if not self._protected:
+            self._enter_in_place(None)
+        elif sys.platform != "linux":
+            self._enter_in_place("only Linux can give a block a process of its own")
+        elif not can_pass_over(frame):
+            self._enter_in_place("the block is not a plain `with` statement, or yields or awaits")
+        elif not self._enter_forked(frame):
+            self._enter_in_place("this process has used an accelerator, so a copy of it could not train")
+        return self._audit
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        leave, self._leave = self._leave, self._leave_in_place
+        return leave(error)
+
+    def _enter_in_place(self, why: str | None) -> None:
+        with ExitStack() as stack:
+            protection = None
+            if why:
+                protection = Protection(
+                    stack.enter_context(scratch_folder()), self._simulators, _OPTIONS, why
+                )
+            self._begin(protection)
+            self._scratch = stack.pop_all()
+
+    def _leave_in_place(self, error: BaseException | None) -> bool:
+        with self._scratch:
+            self._audit._results = self._conclude(error)
+        return isinstance(error, SeenEnough)
+
+    def _enter_forked(self, frame: FrameType) -> bool:
+        """Returns at once in the copy, and in the original when the copy has run the block."""
+        variables, held = Variables(frame), open_descriptors()
+        with ExitStack() as stack:
+            scratch = stack.enter_context(scratch_folder())
+            protection = Protection(scratch, self._simulators, _OPTIONS)
+            line = stack.enter_context(gate(protection.servers))
+            fork = Fork(scratch)
+            if fork.start():
+                self._scratch = stack.pop_all()  # the original's to close
+                self._enter_copy(fork, variables, protection, line, held)
+                return True
+            report: _Report | None = fork.wait()
+        if report is None:
+            return False
+
+        def leave_original(error: BaseException | None) -> bool:
+            trace_as_before()
+            if isinstance(error, PassedOver) and report.error:
+                failure = variables.unpack_error(report.error)
+                raise failure from failure.__cause__
+            return isinstance(error, PassedOver)
+
+        self._audit._results, self._leave = report.results, leave_original
+        trace_as_before = pass_over(frame, lambda frame: variables.assign(report.changes, frame))
+        return True
+
+    def _enter_copy(
+        self,
+        fork: Fork,
+        variables: Variables,
+        protection: Protection,
+        line: Gate | None,
+        held: dict[int, str],
+    ) -> None:
+        def report(error: BaseException | None) -> _Report:
+            try:
+                if results := self._conclude(error):
+                    return _Report(variables.changes(), results)
+            except BaseException as own:
+                error = own
+            assert error
+            return _Report(variables.changes(), error=variables.pack_error(error))
+
+        # Nothing may be raised from here: the copy would go on to run the rest of the user's program.
+        try:
+            if not can_train():
+                fork.end(lambda: None)
+            protection.confine(line, held)
+            fork.resume(variables.objects.values())
+            self._begin(protection)
+        except BaseException as own:
+            failure = own
+            fork.end(lambda: _Report(Changes([], {}), error=variables.pack_error(failure)))
+        self._leave = lambda error: fork.end(lambda: report(error))
+
+    def _begin(self, protection: Protection | None) -> None:
+        self._audit._session = Session(self._conditions, protection, _leave).__enter__()
+
+    def _conclude(self, error: BaseException | None) -> Results | None:
+        session = self._audit._session
+        assert session
+        session.__exit__()
+        if error and not isinstance(error, SeenEnough):
+            for note in session.protection.explain(error) if session.protection else ():
+                error.add_note(note)
+            return None
+        run = Run(
+            command="audit",
+            subject="audited block",
+            versions=installed_versions(),
+            strict=self._settings.strict,
+            notes=tuple(session.notes()),
         )
-        audit = Audit(session)
-        with session, suppress(SeenEnough):
-            yield audit
-    run = Run(
-        command="audit",
-        subject="audited block",
-        versions=installed_versions(),
-        strict=settings.strict,
-        notes=tuple(session.notes()),
-    )
-    results = Results(run)
-    for line in conclude(session.judge(algorithm), settings):
-        results.add(line)
-    results.add(End(status=results.earned))
-    audit._results = results
+        results = Results(run)
+        for line in conclude(session.judge(self._algorithm), self._settings):
+            results.add(line)
+        results.add(End(status=results.earned))
+        return results
 
 
 def _leave() -> NoReturn:

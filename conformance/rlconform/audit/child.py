@@ -5,14 +5,13 @@ import multiprocessing
 import os
 import pickle
 import random
-import shutil
 import signal
 import sys
 import threading
 import time
 import traceback
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -23,8 +22,9 @@ import numpy as np
 import torch
 
 from rlconform.audit.command import Command
-from rlconform.audit.protection.kernel import forbid_writes_outside
-from rlconform.audit.protection.overlay import DEVICES
+from rlconform.audit.protection import Protection
+from rlconform.audit.protection.gate import Gate
+from rlconform.audit.protection.servers import Server
 from rlconform.audit.session import Session
 from rlconform.audit.standin import Conditions, Sightings
 from rlconform.evidence.experience import Experience
@@ -53,6 +53,7 @@ class Plan:
     algorithm: str | None = None
     seed: int = 0
     protected: bool = True
+    simulators: frozenset[Server] = frozenset()
     conditions: Conditions = field(default_factory=Conditions)
 
 
@@ -70,7 +71,9 @@ class Attempt:
     output: str = ""  # the end of what the script printed, with its traceback if it crashed
 
 
-def run(plan: Plan, scratch: Path, output: Connection) -> None:
+def run(
+    plan: Plan, scratch: Path, output: Connection, protection: Protection | None, gate: Gate | None
+) -> None:
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for descriptor in (1, 2):
@@ -79,23 +82,30 @@ def run(plan: Plan, scratch: Path, output: Connection) -> None:
         os.fdopen(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace")
         for descriptor in (1, 2)
     )
+    if protection:
+        try:
+            protection.confine(gate)
+        except BaseException:
+            (scratch / JUDGING_FILE).touch()  # from here on, a failure is known to be ours
+            raise
+        plan = replace(plan, command=plan.command.relocated(protection.relocated))
     os.environ.update(_HEADLESS)
     torch.set_num_threads(1)
     defer_compiler()
     for seed in (random.seed, np.random.seed, torch.manual_seed):  # for scripts that set none
         seed(plan.seed)
-    _Run(plan, scratch).start()
+    _Run(plan, scratch, protection).start()
 
 
 class _Run:
-    def __init__(self, plan: Plan, scratch: Path) -> None:
+    def __init__(self, plan: Plan, scratch: Path, protection: Protection | None) -> None:
         self._plan = plan
         self._scratch = scratch
         self._process = os.getpid()
         self._overdue = False
         self._session = Session(
             plan.conditions,
-            scratch if plan.protected else None,
+            protection,
             stop=lambda: self._end("stopped"),
             between_steps=self._end_if_overdue,
             seed=plan.seed,
@@ -103,10 +113,7 @@ class _Run:
         )
 
     def start(self) -> NoReturn:
-        threading.Thread(target=self._keep_watch, daemon=True).start()  # before the kernel binds this thread
-        if self._plan.protected:
-            sys.dont_write_bytecode = True
-            forbid_writes_outside([self._scratch, *DEVICES])
+        threading.Thread(target=self._keep_watch, daemon=True).start()
         sys.stdin = io.TextIOWrapper(io.BufferedReader(_Unanswered(self)))
         with self._session:
             self._session.patches.wrap(os, "_exit", self._exit_at_once)
@@ -131,10 +138,8 @@ class _Run:
         self._end("waited", f"The script waits for input{_place(sys._getframe())}, and an audit gives none")
 
     def _blame(self, error: BaseException) -> str:
-        refused = isinstance(error, PermissionError) or "rlconform does not let" in str(error)
-        if self._plan.protected and (refused or self._session.skipped_programs):
-            return ". The protection of your files may be the cause: --unprotected turns it off"
-        return ""
+        blame = self._session.protection and self._session.protection.blame(error)
+        return f". {blame}" if blame else ""
 
     def _exit(self, code: object) -> NoReturn:
         if code in (None, 0):
@@ -149,7 +154,7 @@ class _Run:
         exit_process(status)
 
     def _keep_watch(self) -> None:
-        """Enforce the time limit, and leave nothing behind if the audit itself is killed."""
+        """Enforce the time limit, and leave no process behind if the audit itself is killed."""
         audit = multiprocessing.parent_process()
         assert audit
         audit.join(self._plan.time_limit)
@@ -158,7 +163,6 @@ class _Run:
         if audit.is_alive():
             threading.Thread(target=self._end_if_overdue, daemon=True).start()
             audit.join()
-        shutil.rmtree(self._scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
 
     def _end_if_overdue(self) -> None:

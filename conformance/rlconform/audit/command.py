@@ -4,7 +4,7 @@ import os
 import re
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -47,6 +47,9 @@ class Command:
             what = "a folder" if script.is_dir() else "not there"
             raise UsageError(f"The script {script} is {what}. Give a Python file, or -m and a module's name.")
         return cls(words[0], tuple(words[1:]))
+
+    def relocated(self, relocate: Callable[[str], str]) -> "Command":
+        return Command(relocate(self.target), tuple(map(relocate, self.arguments)), self.is_module)
 
     def run(self) -> None:
         sys.argv = [self.target, *self.arguments]

@@ -11,9 +11,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Self
 
-# The import system calls these two directly, and must keep seeing the real disk.
-_LEFT_ALONE = ("posix", "_io")
-
 
 class Patches(ExitStack):
     """Everything replaced through this object is put back when its `with` block ends."""
@@ -62,8 +59,8 @@ class Patches(ExitStack):
 
     def rebind_aliases(self) -> None:
         """Reach the names that `from module import function` bound before the function was wrapped."""
-        for module_name, module in list(sys.modules.items()):
-            if module_name in _LEFT_ALONE or not issubclass(type(module), ModuleType):
+        for module in list(sys.modules.values()):
+            if not issubclass(type(module), ModuleType):
                 continue
             namespace = object.__getattribute__(module, "__dict__")  # without waking a lazy module
             for name, value in list(namespace.items()):

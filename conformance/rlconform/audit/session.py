@@ -1,12 +1,10 @@
 """Everything that is in force while audited code runs, for a script and for a `with` block alike."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -16,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from rlconform.audit.budgets import InRollouts, Replayed
 from rlconform.audit.environments import Environments
 from rlconform.audit.patches import Patches
-from rlconform.audit.protection import Overlay, protect
+from rlconform.audit.protection import Protection
 from rlconform.audit.standin import Conditions, Stage
 from rlconform.audit.workers import keep_workers_in_sight
 from rlconform.checks import judge
@@ -36,14 +34,13 @@ _STEPS_WITHOUT_NETWORK = 1000
 class Session:
     """`stop` is called once there is enough to judge or no hope of it, and must not return.
 
-    `between_steps` is called wherever the recording is in a state to be judged. Files are protected unless
-    `scratch` is None.
+    `between_steps` is called wherever the recording is in a state to be judged.
     """
 
     def __init__(
         self,
         conditions: Conditions,
-        scratch: Path | None,
+        protection: Protection | None,
         stop: Callable[[], None],
         between_steps: Callable[[], None] = lambda: None,
         seed: int = 0,
@@ -61,10 +58,8 @@ class Session:
         self.patches = Patches()
         self.has_own_data = False  # the recorder was given a dataset, or a real environment to watch
         self.updates = 0
-        self.skipped_programs: set[str] = set()
         self._recording = ExitStack()
-        self._scratch = scratch
-        self._overlay: Overlay | None = None
+        self.protection = protection
         self._stop = stop
         self._between_steps = between_steps
         self._has_network = False
@@ -74,8 +69,8 @@ class Session:
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
             patches = on_failure.enter_context(self.patches)
-            if self._scratch:
-                self._overlay = protect(patches, self._scratch, self._skipped)
+            if self.protection:
+                self.stage.on_task = self.protection.apply(patches).trust
             self.processes = keep_workers_in_sight(patches)
             self.environments = Environments(patches, self.stage)
             patches.wrap(torch, "compile", self._compile_nothing)
@@ -114,12 +109,7 @@ class Session:
         return f"{self.sightings.steps:,} environment steps and {self.updates:,} optimiser steps"
 
     def notes(self) -> list[str]:
-        notes = list(self.sightings.notes)
-        if self._overlay and (names := sorted(self._overlay.spared)):
-            shown = ", ".join(os.path.relpath(name) for name in names[:3])
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            notes.append(f"Protected from being changed or deleted: {shown}{more}.")
-        return notes
+        return [*self.sightings.notes, *(self.protection.notes() if self.protection else ())]
 
     def _nothing_to_judge(self) -> str:
         steps = self.sightings.steps
@@ -146,12 +136,6 @@ class Session:
         if self._has_network:
             return None
         return next((name for module, name in _OTHER_FRAMEWORKS.items() if module in sys.modules), None)
-
-    def _skipped(self, command: str) -> None:
-        program = command.partition(" ")[0]
-        if program not in self.skipped_programs:
-            self.skipped_programs.add(program)
-            self.sightings.note(f"Skipped the command `{command}`: it could have changed your files.")
 
     def _on_parameter(self, *_: object) -> None:
         self._has_network = True

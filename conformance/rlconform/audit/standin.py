@@ -70,6 +70,7 @@ class Stage:
     recorder: Recorder
     conditions: Conditions
     on_step: Callable[[], None] = lambda: None
+    on_task: Callable[[type], None] = lambda _: None  # before any of its code runs
     sightings: Sightings = field(default_factory=Sightings)
     limits: _Limits = field(default_factory=_Limits)
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -87,6 +88,8 @@ class StandIn:
         self._info: dict[str, Any] | None = None
         self._five_values = self._reset_gives_info = True
         vars(env).update({name: getattr(self, name) for name in _REPLACED})
+        if self.stage:
+            self.stage.on_task(type(env))
 
     @staticmethod
     def of(env: Any) -> "StandIn | None":

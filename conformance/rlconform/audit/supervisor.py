@@ -5,51 +5,53 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from rlconform.audit import child
 from rlconform.audit.child import Attempt, Plan
+from rlconform.audit.protection import Options, Protection, mirror
+from rlconform.audit.protection.gate import gate
+from rlconform.audit.scratch import scratch_folder
 from rlconform.findings import Judgement
 
 _KEPT_OUTPUT = 16_000  # bytes
 _TIME_TO_JUDGE = 120.0
 _POLL = 0.02
+_OPTIONS = Options(unprotected="--unprotected", simulator="--simulator PORT")
 
 
 def attempt(plan: Plan) -> Attempt:
     # Forking lets every run share one import of torch, but is only safe on Linux.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     reader, writer = context.Pipe(duplex=False)
-    with (
-        tempfile.TemporaryDirectory(prefix="rlconform-", ignore_cleanup_errors=True) as folder,
-        reader,
-        writer,
-    ):
-        scratch = Path(folder)
-        process = context.Process(target=child.run, args=(plan, scratch, writer), name="MainProcess")
-        process.start()
-        try:
-            output, hung = _follow(process, reader, scratch, plan.time_limit)
-        finally:
-            process.kill()  # it may not have founded its group yet
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.join()
+    with scratch_folder() as scratch, reader, writer:
+        protection = Protection(scratch, plan.simulators, _OPTIONS) if plan.protected else None
+        with gate(protection.servers) if protection else nullcontext() as line:
+            arguments = (plan, scratch, writer, protection, line)
+            process = context.Process(target=child.run, args=arguments, name="MainProcess")
+            process.start()
+            try:
+                output, hung = _follow(process, reader, scratch, plan.time_limit)
+            finally:
+                process.kill()  # it may not have founded its group yet
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.join()
         report = scratch / child.ATTEMPT_FILE
         if report.exists():
             result = pickle.loads(report.read_bytes())
         elif (scratch / child.JUDGING_FILE).exists():
-            result = _unreported("broke", "rlconform itself failed while judging. Please report this")
+            result = _unreported("broke", "rlconform itself failed. Please report this")
         elif hung:
             result = _unreported("timed out", "The time limit ran out in native code. --time-limit raises it")
         else:
             result = _unreported("crashed", f"The script's process {_how_it_died(process.exitcode)}")
-    result.conditions, result.output = plan.conditions, output.decode(errors="replace")
+    result.conditions = plan.conditions
+    result.output = output.decode(errors="replace").replace(str(scratch / mirror.FOLDER), "")
     return result
 
 

@@ -7,9 +7,11 @@ start method was asked for, so that it inherits the recorder and the protection 
 import copy
 import multiprocessing.context
 import os
+import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.managers import BaseManager
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -21,7 +23,9 @@ def keep_workers_in_sight(patches: Patches) -> list[BaseProcess]:
     forked: list[BaseProcess] = []
 
     def start(fork: Callable[[Any], None], process: Any) -> None:
-        if _holds_pipe(vars(process)):
+        if _is_manager(process):
+            fork(process)  # its pipe only reports an address, and nobody waits for it to end
+        elif _holds_pipe(vars(process)):
             worker = copy.copy(process)
             vars(worker).update(_as_a_process_would_get(vars(process)))
             process._popen = _Thread(worker.run)
@@ -29,10 +33,19 @@ def keep_workers_in_sight(patches: Patches) -> list[BaseProcess]:
             fork(process)
             forked.append(process)
 
+    def handle_signal(install: Callable[..., Any], *args: Any) -> Any:
+        return signal.SIG_DFL if isinstance(threading.current_thread(), _Thread) else install(*args)
+
     patches.wrap(BaseProcess, "start", start)
+    patches.wrap(signal, "signal", handle_signal)
     for kind in (multiprocessing.context.SpawnProcess, multiprocessing.context.ForkServerProcess):
         patches.set(kind, "_Popen", vars(multiprocessing.context.ForkProcess)["_Popen"])
     return forked
+
+
+def _is_manager(process: Any) -> bool:
+    owner = getattr(vars(process).get("_target"), "__self__", None)
+    return isinstance(owner, type) and issubclass(owner, BaseManager)
 
 
 def _holds_pipe(value: Any) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from rlconform.audit.command import Command
+from rlconform.audit.protection.servers import servers_named
 from rlconform.cli.outputs import Outputs, judging_options
 from rlconform.errors import UsageError
 from rlconform.report.wording import printable
@@ -28,6 +29,9 @@ _SHOWN_LINES = 60
 @click.option(
     "--time-limit", type=float, metavar="SECONDS", help=f"Give up after this long. [default: {_TIME_LIMIT:g}]"
 )
+@click.option(
+    "--simulator", multiple=True, metavar="PORT", help="A port or Unix socket that the script may connect to."
+)
 @click.option("--unprotected", is_flag=True, help="Let the script change files, run programs and go online.")
 @click.argument(
     "words", nargs=-1, type=click.UNPROCESSED, metavar="-- SCRIPT [ARGS]... | -- -m MODULE [ARGS]..."
@@ -43,6 +47,7 @@ def audit(
     name: str | None,
     seed: int | None,
     time_limit: float | None,
+    simulator: tuple[str, ...],
     unprotected: bool,
     words: tuple[str, ...],
 ) -> None:
@@ -52,7 +57,7 @@ def audit(
     """
     if os.name != "posix":
         raise UsageError("audit needs Linux or macOS. On Windows, use WSL or `with rlconform.auditing():`.")
-    command = Command.parse(words)
+    command, simulators = Command.parse(words), servers_named(simulator)
     algorithm = algorithm_named(algo) if algo else None
     settings = load_settings(config).overridden(strict=strict, seed=seed, time_limit=time_limit)
     for path in (out, junit, markdown):
@@ -78,6 +83,7 @@ def audit(
                 seed=settings.seed,
                 time_limit=settings.time_limit or _TIME_LIMIT,
                 protected=not unprotected,
+                simulators=simulators,
             )
         )
         judgement = result.judgement

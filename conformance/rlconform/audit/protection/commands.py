@@ -1,4 +1,4 @@
-"""Other programs are beyond the overlay's reach, so only those that merely answer a question are run."""
+"""Where the kernel does not confine other programs, only those that merely answer a question are run."""
 
 import inspect
 import os
@@ -17,7 +17,7 @@ _GIT_QUERIES = {"version", "--version", "rev-parse", "describe", "log", "show", 
 _DO_NOTHING = [sys.executable, "-I", "-S", "-c", "import sys\nwhile sys.stdin.buffer.read(65536): pass"]
 
 
-def skip_commands(patches: Patches, on_skip: Callable[[str], None]) -> None:
+def skip_commands(patches: Patches, on_skip: Callable[[str], object]) -> None:
     def skipped(command: Any) -> bool:
         if is_query(command):
             return False

@@ -1,12 +1,15 @@
-"""Keeps probe-trained curves and weights out of experiment trackers, buckets and model hubs."""
+"""Keeps probe data out of databases, experiment trackers, buckets and model hubs."""
 
 import errno
-import ipaddress
+import os
 import socket
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rlconform.audit.patches import Patches
+from rlconform.audit.protection.servers import Server, Servers, is_this_machine, spelt
 
 # With these, the trackers carry on quietly instead of failing on the refused connection.
 _TRACKERS_OFF = {
@@ -21,32 +24,63 @@ _TRACKERS_OFF = {
 }
 
 
-def stay_offline(patches: Patches) -> None:
+def turn_trackers_off(patches: Patches) -> None:
     for name, value in _TRACKERS_OFF.items():
         patches.set_variable(name, value)
 
+    # What the code says outranks the variables.
     def disable_wandb(wandb: Any) -> None:
-        # An explicit mode="online" outranks the variable.
         patches.wrap(
             wandb, "init", lambda init, *args, **kwargs: init(*args, **kwargs | {"mode": "disabled"})
         )
         patches.wrap(wandb, "login", lambda *_, **__: True)
 
     patches.when_imported("wandb", disable_wandb)
-    patches.wrap(socket.socket, "connect", connect_locally)
-    patches.wrap(socket.socket, "connect_ex", connect_locally)
+    patches.when_imported(
+        "mlflow", lambda mlflow: patches.wrap(mlflow, "set_tracking_uri", lambda *_, **__: None)
+    )
 
 
-def connect_locally(connect: Callable[..., Any], connection: socket.socket, address: Any) -> Any:
-    """Simulators that listen on this machine stay reachable."""
-    if isinstance(address, tuple) and not _is_local(address[0]):
-        raise OSError(errno.ENETUNREACH, f"rlconform does not let audited code connect to {address[0]}")
-    return connect(connection, address)
+def refuse_connections(patches: Patches, servers: Servers, advice: str) -> None:
+    """Those that Python makes, on any system, and in words that the kernel's refusal lacks."""
+    bound: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
+    def bind(original: Callable[..., None], connection: socket.socket, address: Any) -> None:
+        original(connection, address)
+        bound.add(connection)
 
-def _is_local(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host in ("", "localhost")
-    return address.is_loopback or address.is_unspecified
+    def own() -> list[Server]:
+        names = [connection.getsockname() for connection in list(bound) if connection.fileno() >= 0]
+        return [name[1] if isinstance(name, tuple) else spelt(os.fsdecode(name)) for name in names]
+
+    def refusal(connection: socket.socket, address: Any) -> OSError | None:
+        if connection.family in (socket.AF_INET, socket.AF_INET6):
+            address = (os.fsdecode(address[0]), address[1])
+        elif connection.family == getattr(socket, "AF_UNIX", None):
+            address = os.fsdecode(address)
+        else:
+            return None
+        if servers.permit(address, own()):
+            return None
+        reason = f"rlconform does not let audited code connect to {spelt(address)}"
+        if isinstance(address, str) or is_this_machine(address[0]):
+            return ConnectionRefusedError(errno.ECONNREFUSED, f"{reason}. {advice}")
+        return OSError(errno.ENETUNREACH, reason)
+
+    def connect(original: Callable[..., Any], connection: socket.socket, address: Any) -> Any:
+        if error := refusal(connection, address):
+            raise error
+        return original(connection, address)
+
+    def connect_ex(original: Callable[..., int], connection: socket.socket, address: Any) -> int | None:
+        error = refusal(connection, address)
+        return error.errno if error else original(connection, address)
+
+    def sendto(original: Callable[..., int], connection: socket.socket, data: Any, *rest: Any) -> int:
+        with suppress(IndexError):
+            if refusal(connection, rest[-1]):
+                return len(data)  # lost, as a datagram may be
+        return original(connection, data, *rest)
+
+    for method in (bind, connect, connect_ex, sendto):
+        patches.wrap(socket.socket, method.__name__, method)
