@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _SUITE = Path(__file__).parent
+OWN_FAILURE = "rlconform itself failed"
 
 
 class OwnError(BaseException):
@@ -23,7 +24,7 @@ def own_failure(error: BaseException) -> str:
         (each for each in reversed(frames) if Path(each.filename).is_relative_to(_SUITE)), frames[-1]
     )
     cause = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.lineno}"
-    return f"rlconform itself failed ({cause}); please report it"
+    return f"{OWN_FAILURE} ({cause}); please report it"
 
 
 def theirs(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

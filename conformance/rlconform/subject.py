@@ -26,6 +26,8 @@ MakeEnv = Callable[[], "gymnasium.Env"]
 class Unsupported(Exception):
     """Raised by an adapter when its library has no such feature. The text becomes the `unchecked` reason."""
 
+    applies: ClassVar[bool] = False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:

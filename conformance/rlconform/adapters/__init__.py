@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +24,18 @@ BUILT_IN = {
     "torchrl": "pip install 'rlconform[torchrl]'",
     "skrl": "pip install 'rlconform[skrl]'",
     "d3rlpy": "pip install 'rlconform[d3rlpy]'",
+}
+
+_ARGUMENTS = {
+    "__init__": "make_env config",
+    "learn": "steps",
+    "act": "obs",
+    "parameters": "",
+    "update": "batch",
+    "save": "folder",
+    "load": "folder",
+    "to": "target",
+    "stats": "",
 }
 
 
@@ -71,6 +84,14 @@ def validate(adapter: object) -> type[Adapter]:
             raise _unknown(f"entry of {name}.algorithms", str(algorithm), ALGORITHMS)
     if not callable(getattr(adapter, "learn", None)):
         raise LoadError(f"{name} has no learn(steps) method")
+    for member, arguments in _ARGUMENTS.items():
+        if inspect.isfunction(method := inspect.getattr_static(adapter, member, None)):
+            try:
+                inspect.signature(method, follow_wrapped=False).bind(adapter, *arguments.split())
+            except TypeError:
+                raise LoadError(
+                    f"{name}.{member} must take ({', '.join(['self', *arguments.split()])})"
+                ) from None
     return adapter
 
 

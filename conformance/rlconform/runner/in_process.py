@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rlconform.crashes import locate_exception
-from rlconform.errors import describe_exception, shorten
+from rlconform.crashes import declined, locate_exception, raise_if_own
+from rlconform.errors import describe_exception
 from rlconform.findings import Finding, Judgement, Outcome
+from rlconform.own_errors import OwnError
 from rlconform.spec import clauses_for
 from rlconform.subject import Adapter, Unsupported
 
@@ -48,18 +49,26 @@ def run_trial(trial: Trial, adapter: type[Adapter], algorithm: str, seed: int) -
         with _one_thread():
             judgement = trial.run(adapter, algorithm, seed)
     except Unsupported as gap:
-        reason = shorten(str(gap)) or "the adapter does not support it"
-        return Judgement(algorithm, [Finding(each, "unchecked", reason, basis="nothing") for each in clauses])
+        return Judgement(algorithm, [declined(clause, gap) for clause in clauses])
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        return blanket(algorithm, clauses, "error", describe_exception(error), locate_exception(error))
+        return _crashed(algorithm, clauses, error)
     # Here the algorithm is declared, not inferred, so what the spec does not reproduce is a failure.
     findings = [
         replace(finding, verdict="fail") if finding.verdict == "unexplained" else finding
         for finding in judgement.findings
     ]
     return replace(judgement, findings=findings)
+
+
+def _crashed(algorithm: str, clauses: list[str], error: BaseException) -> Judgement:
+    try:
+        raise_if_own(error)
+    except OwnError as own:
+        cause = describe_exception(own.__cause__) if own.__cause__ else ""
+        return Judgement(algorithm, [Finding(clause, "error", str(own), cause) for clause in clauses])
+    return blanket(algorithm, clauses, "error", describe_exception(error), locate_exception(error))
 
 
 def blanket(

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium import spaces
 
+from rlconform.crashes import raise_if_own
 from rlconform.findings import Finding
+from rlconform.own_errors import theirs
 from rlconform.subject import Unsupported
 from rlconform.trials.inputs import FirstLayerInputs
 from rlconform.trials.ledger import OBS_WIDTH
 from rlconform.trials.runs import Run, first_difference
-from rlconform.trials.trial import Subject, trial
+from rlconform.trials.trial import Subject, Unseen, trial
 
 _ONLINE = ("sac", "td3", "ddpg", "ppo")
 # One range narrower than ±1, one wide and off centre, and one wholly negative.
@@ -35,6 +37,10 @@ def action_scale(subject: Subject) -> Iterator[Finding]:
     entries = run.entries[-_COMPARED:]
     taken = np.array([entry.action for entry in entries]).reshape(len(entries), -1)
     greedy = _act(run, np.array([entry.obs for entry in entries]))
+    if greedy.shape != (shape := (len(entries), len(_LOW))):
+        message = f"`act` must return one action a row, {shape}, not {greedy.shape}"
+        yield Finding("data.action-scale", "error", message)
+        return
     if not np.isfinite(greedy).all():
         yield Finding("data.action-scale", "error", "`act` returned actions that are not finite")
         return
@@ -54,10 +60,7 @@ def action_scale(subject: Subject) -> Iterator[Finding]:
 
 
 def _act(run: Run, obs: np.ndarray) -> np.ndarray:
-    actions = np.asarray(run.agent.act(obs), dtype=np.float64)
-    if actions.shape != (len(obs), len(_LOW)):
-        raise ValueError(f"`act` must return one action a row, {(len(obs), len(_LOW))}, not {actions.shape}")
-    return actions
+    return theirs(np.asarray, run.agent.act(obs), dtype=np.float64)
 
 
 def _range(dim: int) -> str:
@@ -112,6 +115,7 @@ def relabel(subject: Subject) -> Iterator[Finding]:
     try:
         run = build(function)
     except ValueError as refusal:
+        raise_if_own(refusal)
         raise Unsupported(f"the library refuses a reward function: {refusal}") from refusal
     if "relabel" not in run.read:
         raise Unsupported("the adapter passes on no reward function")
@@ -145,9 +149,7 @@ def _wrong_arguments(run: Run, function: _Relabeller, inputs: FirstLayerInputs) 
                 continue
             scaled = expected is not None and np.allclose(given, _in_unit_range(expected), atol=1e-4)
             if expected is None or not (scaled or _critic_saw(inputs, row, expected)):
-                raise Unsupported(
-                    "the sampled rows are not steps that happened, which other data clauses judge"
-                )
+                raise Unseen("the sampled rows are not steps that happened, which other data clauses judge")
             yield Finding(
                 "data.relabel",
                 "fail",

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
 from rlconform.spec import ALGORITHMS
@@ -28,13 +29,15 @@ def batch(subject: Subject) -> Iterator[Finding]:
     if hasattr(subject.adapter, "build"):
         findings += _builder_rules(subject)
     if not findings:
-        raise Unsupported("the adapter passes on no batch size that could be observed")
+        raise Unsupported("the adapter passes on no batch size")
     yield from _summed_up("config.batch", findings)
 
 
 def _summed_up(clause: str, findings: list[Finding]) -> Iterator[Finding]:
-    """Each failure, and one pass that lists everything that held."""
+    """Each failure and, unless some part went unseen, one pass that lists everything that held."""
     yield from (finding for finding in findings if finding.verdict != "pass")
+    if any(finding.verdict == "unchecked" for finding in findings):
+        return
     if held := [finding.message for finding in findings if finding.verdict == "pass"]:
         yield Finding(clause, "pass", "; ".join(held))
 
@@ -63,6 +66,10 @@ def _rows_per_step(inputs: FirstLayerInputs, option: str) -> Iterator[Finding]:
     if counts and counts != [2 * _ROWS]:
         seen = " or ".join(map(str, counts))
         yield Finding("config.batch", "fail", f"{option}={_ROWS} gave batches of {seen} rows")
+    elif not counts:
+        yield Finding("config.batch", "unchecked", "no batch was seen entering a linear layer")
+    else:
+        yield Finding("config.batch", "unchecked", f"{option}={_ROWS} gave passes of twice as many rows")
 
 
 def _steps_per_update(run: Run, option: str, told: int) -> Finding:
@@ -118,6 +125,7 @@ def _builder_rules(subject: Subject) -> Iterator[Finding]:
         except Unsupported:
             continue
         except Exception as error:
+            raise_if_own(error)
             # These are what Python says when nobody checked.
             if isinstance(error, LookupError | AttributeError | ArithmeticError) or not str(error):
                 yield Finding(
@@ -145,8 +153,9 @@ def _try_preset(subject: Subject, name: str) -> Finding:
         stage = "training"
         run.learn_until_stepped(_LONGEST_ROLLOUT)
     except Unsupported as reason:
-        return Finding("config.presets", "unchecked", str(reason))
+        return declined("config.presets", reason)
     except Exception as error:
+        raise_if_own(error)
         return Finding(
             "config.presets", "fail", f"{stage} the preset {name!r} raised {describe_exception(error)}"
         )
@@ -168,7 +177,7 @@ def no_mutation(subject: Subject) -> Iterator[Finding]:
     lent = settings_lent(run.config)
     if changes := [change for name, before, now in lent for change in _changes(name, before, now)]:
         diagnosis = "This matches keeping the caller's object where a copy was meant."
-        yield Finding("config.no-mutation", "fail", "; ".join(changes), diagnosis)
+        yield from (Finding("config.no-mutation", "fail", change, diagnosis) for change in changes)
     else:
         names = ", ".join(dict.fromkeys(name for name, _, _ in lent))
         yield Finding("config.no-mutation", "pass", f"building and training left {names} unchanged")

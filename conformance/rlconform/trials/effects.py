@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
 from rlconform.spec import ALGORITHMS
@@ -17,7 +18,7 @@ from rlconform.subject import Role, Unsupported
 from rlconform.trials.ledger import EPISODE_STEPS, OBS_WIDTH
 from rlconform.trials.runs import SMALL, Run, first_difference
 from rlconform.trials.steps import Step, Stepped, first_step_of
-from rlconform.trials.trial import Subject, trial
+from rlconform.trials.trial import Subject, Unseen, trial
 
 CLAUSE = "config.effect"
 _IGNORED = "This matches an option that is accepted and then ignored."
@@ -48,6 +49,7 @@ class Bench:
         try:
             return Run(self.subject, options)
         except (ValueError, AssertionError, NotImplementedError) as refusal:
+            raise_if_own(refusal)
             if not options:
                 raise
             raise Unsupported(f"the library refuses the value ({describe_exception(refusal)})") from refusal
@@ -61,7 +63,7 @@ class Bench:
 
     def require_repeatable(self) -> None:
         if not self._repeatable:
-            raise Unsupported("two runs differ even with the same options")
+            raise Unseen("two runs differ even with the same options")
 
 
 Effect = Callable[[Bench, str], None]
@@ -87,7 +89,7 @@ def hidden(bench: Bench, option: str) -> None:
     ]
     networks = [sizes for sizes in matrices if max(sizes, default=0) >= OBS_WIDTH]
     if not networks:
-        raise Unsupported("no weight matrix was stepped")
+        raise Unseen("no weight matrix was stepped")
     for sizes in networks:
         if not {11, 13} <= sizes:
             raise NoEffect(f"hidden=(11, 13) gave a network with the widths {sorted(sizes)}", True)
@@ -108,7 +110,7 @@ def learning_rate(bench: Bench, option: str) -> None:
             for _, stepped in _first_steps(run, network)
         ]
     if not expected or any("lr" not in stepped.settings for _, stepped, _ in expected):
-        raise Unsupported("no optimiser with a learning rate was seen")
+        raise Unseen("no optimiser with a learning rate was seen")
     for name, stepped, rate in expected:
         if abs((seen := float(stepped.settings["lr"])) - rate) > 0.01 * rate:
             raise NoEffect(f"with {option}={told}, {name} took its first step at {seen:g}", rate == told)
@@ -141,7 +143,7 @@ def _first_steps(run: Run, network: Network) -> list[tuple[Step, Stepped]]:
     steps = [(first_step_of(weight, run.steps), weight) for weight in weights]
     found = [(step, stepped) for step, weight in steps if step and (stepped := step.holding(weight))]
     if not found:
-        raise Unsupported(f"the {network} was not stepped")
+        raise Unseen(f"the {network} was not stepped")
     return found
 
 
@@ -164,7 +166,8 @@ def gradient_steps(bench: Bench, option: str) -> None:
         raise NoEffect(f"gradient_steps=3 gave {seen} updates a round, and 1 gave {usual}", seen == usual)
     try:
         idle = bench.build(gradient_steps=0).learn_rounds(1, most_steps=20)
-    except Exception:  # a library need not allow zero, so long as it does not train in silence
+    except Exception as error:  # a library need not allow zero, so long as it does not train in silence
+        raise_if_own(error)
         return
     if idle.steps:
         raise NoEffect(f"gradient_steps=0 still trained, after {idle.steps[0].clock} steps", False)
@@ -209,7 +212,7 @@ def train_every(bench: Bench, option: str) -> None:
         raise Unsupported("the library trains after every step")
     usual, seen = (np.diff(list(run.rounds)) for run in (bench.baseline, seldom))
     if not len(usual):
-        raise Unsupported("only one round of training was seen")
+        raise Unseen("only one round of training was seen")
     if not len(seen):
         raise NoEffect("train_every=12 gave no second round of training in 48 steps", False)
     if abs((seen[0] - usual[0]) - (12 - SMALL[option])) >= EPISODE_STEPS:
@@ -240,10 +243,10 @@ def _oldest_row(run: Run) -> int:
             if stepped.gradient.ndim > 1 and stepped.gradient.shape[-1] >= OBS_WIDTH:
                 used = stepped.gradient.flatten(end_dim=-2)[:, :OBS_WIDTH].abs().sum(0) > 0
                 if used.sum() > OBS_WIDTH // 2:
-                    raise Unsupported("a gradient does not show which rows were sampled")
+                    raise Unseen("a gradient does not show which rows were sampled")
                 ages += [step.clock - row for lit, row in latest.items() if used[lit]]
     if not ages:
-        raise Unsupported("a gradient does not show which rows were sampled")
+        raise Unseen("a gradient does not show which rows were sampled")
     return max(ages)
 
 
@@ -305,6 +308,7 @@ def effects(subject: Subject) -> Iterator[Finding]:
         return
     bench.baseline.require_training()
     effective, untried = [], []
+    whole = True
     for option, (algorithms, expect) in EFFECTS.items():
         if subject.algorithm not in algorithms or option not in bench.baseline.read:
             continue
@@ -312,15 +316,18 @@ def effects(subject: Subject) -> Iterator[Finding]:
             expect(bench, option)
         except Unsupported as reason:
             untried.append(f"{option} ({reason})")
+            whole &= not reason.applies
         except NoEffect as fault:
             yield Finding(CLAUSE, "fail", str(fault), _IGNORED if fault.ignored else "")
         except Exception as error:
+            raise_if_own(error)
             yield Finding(CLAUSE, "error", f"changing {option} raised {describe_exception(error)}")
         else:
             effective.append(option)
     not_tried = f"not tried: {'; '.join(untried)}" if untried else ""
     if effective:
         message = f"each had its effect: {', '.join(effective)}; {not_tried}".removesuffix("; ")
-        yield Finding(CLAUSE, "pass", message)
+        yield Finding(CLAUSE, "pass" if whole else "unchecked", message)
     else:
-        yield Finding(CLAUSE, "unchecked", not_tried or "the adapter passes on none of the options tried")
+        message = not_tried or "the adapter passes on none of the options tried"
+        yield Finding(CLAUSE, "inapplicable" if whole else "unchecked", message)

@@ -15,11 +15,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlconform.cases import HYBRID_CASES
+from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
-from rlconform.findings import Finding
+from rlconform.findings import Finding, worst
 from rlconform.subject import HasHybridActions, HybridDistribution, Unsupported
 from rlconform.trials.runs import Run
-from rlconform.trials.trial import Subject, trial
+from rlconform.trials.trial import Subject, Unseen, trial
 from rlreference.hybrid import Hybrid, parts_of, widths_of
 
 _FACTORS = (0.25, 2.0)  # discrete, continuous
@@ -104,7 +105,7 @@ def _slicing(build: Build, space: spaces.Dict) -> None:
     def effects(outputs: Tensor, log_std: Tensor) -> Tensor:
         log_prob = distribution.log_prob(outputs.repeat(len(actions), 1), log_std, actions).detach()
         if log_prob.shape != (len(actions),):
-            raise Unsupported("the log-probability is not one value a row")
+            raise Unseen("the log-probability is not one value a row")
         return log_prob[1:] - log_prob[0]
 
     usual = effects(inputs.outputs, inputs.log_std)
@@ -191,20 +192,21 @@ def _sample(build: Build, space: spaces.Dict) -> None:
 def _judge(
     clause: str, test: Callable[[Build, spaces.Dict], None], build: Build, tried: Sequence[spaces.Dict]
 ) -> Finding:
-    held, reason = 0, ""
+    held, gaps = 0, []
     for space in tried:
         try:
             test(build, space)
         except Unsupported as unsupported:
-            reason = str(unsupported)
+            gaps.append(declined(clause, unsupported))
         except _Wrong as wrong:
             return Finding(clause, "fail", f"on {_name(space)}, {wrong}", wrong.diagnosis)
         except Exception as error:
+            raise_if_own(error)
             return Finding(clause, "fail", f"on {_name(space)}, it raised {describe_exception(error)}")
         else:
             held += 1
-    if not held:
-        return Finding(clause, "unchecked", reason)
+    if not held or any(gap.verdict == "unchecked" for gap in gaps):
+        return worst(gaps)
     return Finding(clause, "pass", f"agreed with the reference on {held} Dict spaces")
 
 
@@ -254,7 +256,7 @@ def bounds(subject: Subject) -> Iterator[Finding]:
     space = _dict(_box(2, bound=0.1), spaces.Discrete(3), _box(1, bound=0.2))
     actions = [entry.action for entry in Run(subject, action_space=space).learn_rounds(1).entries]
     if not actions:
-        raise Unsupported("no environment was stepped")
+        raise Unseen("no environment was stepped")
     for key, part in space.items():
         if not isinstance(part, spaces.Box):
             continue

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from rlconform.own_errors import theirs
 from rlconform.subject import Arrays
 
 EPISODE_STEPS = 4
@@ -63,7 +64,7 @@ class LedgerEnv(gymnasium.Env):
         over = len(self._rewards) >= EPISODE_STEPS
         terminated = over and succeeds(len(self.returns))
         truncated = over and not terminated
-        action = dict(action) if isinstance(action, dict) else np.array(action)
+        action = dict(action) if isinstance(action, dict) else theirs(np.array, action)
         self.entries.append(Entry(obs, action, reward, self._obs, terminated, truncated))
         if over:
             self.returns.append(sum(self._rewards))

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rlconform.own_errors import theirs
+
 
 def seed_everything(seed: int) -> None:
     random.seed(seed)
@@ -27,7 +29,7 @@ class FixedNoise(TorchFunctionMode):
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        result = func(*args, **kwargs)
+        result = theirs(func, *args, **kwargs)
         if func in (torch.randn, torch.randn_like):
             law = {}
         elif func in (torch.normal, torch.Tensor.normal_):

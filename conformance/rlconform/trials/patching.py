@@ -33,7 +33,7 @@ def restore(subject: Subject) -> Iterator[Finding]:
             raise _Interruption
         left, leaving = _replaced(before), "an exception left its context"
     if left:
-        names = ", ".join(left[:3]) + (f" and {len(left) - 3} more" if len(left) > 3 else "")
+        names = ", ".join(left)
         diagnosis = "Agents built later in the same process get the patched code."
         yield Finding("hybrid.restore", "fail", f"after {leaving}, still replaced: {names}", diagnosis)
     else:

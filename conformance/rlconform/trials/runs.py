@@ -16,7 +16,7 @@ from rlconform.subject import Adapter, Arrays, Config, HasParameters, MakeEnv, R
 from rlconform.trials.ledger import OBS_WIDTH, Entry, LedgerEnv, random_rows
 from rlconform.trials.noise import FixedNoise, seed_everything
 from rlconform.trials.steps import Step, logging_steps
-from rlconform.trials.trial import Subject
+from rlconform.trials.trial import Subject, Unseen
 
 # Small enough that a run takes hundredths of a second. The learning rate all but freezes the networks.
 SMALL: Mapping[str, Any] = {
@@ -139,7 +139,7 @@ class Run:
 
     def require_training(self) -> "Run":
         if not any(step.tensors for step in self.steps):
-            raise Unsupported(
+            raise Unseen(
                 f"no torch optimiser stepped in {len(self.entries)} environment steps, "
                 "though the config asked for a short warm-up and rollout"
             )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
 from rlconform.spec import ALGORITHMS
@@ -16,7 +17,7 @@ from rlconform.subject import Arrays, Role, Unsupported
 from rlconform.trials.ledger import random_rows
 from rlconform.trials.runs import SMALL, Run, first_difference
 from rlconform.trials.steps import Step, copy
-from rlconform.trials.trial import Subject, trial
+from rlconform.trials.trial import Subject, Unseen, trial
 
 # Large steps, so that a target lags visibly and a lost moment changes the next step.
 _LIVELY: dict[str, Any] = {
@@ -148,6 +149,7 @@ def _compare_updates(uninterrupted: list[_Update], loaded: Run) -> int:
         try:
             theirs = loaded.update(batch, noise=0.5)
         except Exception as error:
+            raise_if_own(error)
             raise _Lost(f"update {number} after loading raised {describe_exception(error)}") from error
         if len(ours) != len(theirs):
             raise _OutOfPhase(
@@ -202,7 +204,7 @@ def _compare_steps(expected: Step, seen: Step, when: str) -> None:
 
 def _relative_error(expected: Tensor, seen: Tensor) -> float:
     if not expected.isfinite().all():
-        raise Unsupported("the uninterrupted agent's own update is not finite")
+        raise Unseen("the uninterrupted agent's own update is not finite")
     return float(((seen - expected).norm() / expected.norm().clamp(min=1e-12)).nan_to_num(nan=torch.inf))
 
 
@@ -218,6 +220,7 @@ def _require_learning(run: Run, learners: Sequence[Role], event: str, history: b
     except Unsupported:
         raise
     except Exception as error:
+        raise_if_own(error)
         raise _Lost(f"learning after {event} raised {describe_exception(error)}") from error
     steps = run.steps[done:]
     if not steps:

@@ -12,7 +12,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from rlconform.cases.whole_updates import Critic, UpdateCase, each
-from rlconform.findings import Finding
+from rlconform.crashes import declined
+from rlconform.findings import Finding, worst
+from rlconform.own_errors import theirs
 from rlconform.spec import ALGORITHMS
 from rlconform.subject import Role, Unsupported
 from rlconform.trials.ledger import succeeds
@@ -57,7 +59,7 @@ class _Terms(TorchFunctionMode):
     ) -> Any:
         if func is Tensor.backward and args[0].numel() == 1:
             self._differentiate(args[0])
-        result = func(*args, **(kwargs or {}))
+        result = theirs(func, *args, **(kwargs or {}))
         if torch.is_grad_enabled() and isinstance(result, Tensor) and result.numel() == 1 and result.grad_fn:
             self._scalars.append((result, float(result.detach())))
         return result
@@ -66,7 +68,9 @@ class _Terms(TorchFunctionMode):
         if any(term.stepped for term in self._pending):
             self._pending = []
         scalars = [(loss, float(loss.detach())), *self._scalars]
-        slopes = torch.autograd.grad(loss, [s for s, _ in scalars], retain_graph=True, allow_unused=True)
+        slopes = theirs(
+            torch.autograd.grad, loss, [s for s, _ in scalars], retain_graph=True, allow_unused=True
+        )
         terms = [
             _Term(math.copysign(1, float(slope)) * value, _leaves(scalar), whole=index == 0)
             for index, ((scalar, value), slope) in enumerate(zip(scalars, slopes, strict=True))
@@ -99,12 +103,12 @@ def _leaves(scalar: Tensor) -> list[Tensor]:
 @trial("stats.logged", ALGORITHMS)
 def logged(subject: Subject) -> Iterator[Finding]:
     subject.require("stats")
-    compared, reason = [], ""
+    compared, gaps = [], []
     for source in (_of_an_update,) if subject.algorithm == "crr" else (_of_an_update, _of_episodes):
         try:
             stats, candidates = source(subject)
         except Unsupported as unsupported:
-            reason = reason or str(unsupported)
+            gaps.append(declined("stats.logged", unsupported))
             continue
         for name in [name for name in stats if candidates.get(name)]:
             compared.append(name)
@@ -116,9 +120,12 @@ def logged(subject: Subject) -> Iterator[Finding]:
                     f"it logged {name} = {stats[name]:.6g}, where the value was {candidates[name][0]:.6g}",
                     f"This matches logging {others[0]} under that name." if others else "",
                 )
-    if not compared:
-        raise Unsupported(reason or "it logs none of the statistics that the suite knows")
-    yield Finding("stats.logged", "pass", f"logged as computed: {', '.join(compared)}")
+    if not (compared or gaps):
+        raise Unsupported("it logs none of the statistics that the suite knows")
+    if not compared or any(gap.verdict == "unchecked" for gap in gaps):
+        yield worst(gaps)
+    else:
+        yield Finding("stats.logged", "pass", f"logged as computed: {', '.join(compared)}")
 
 
 def _among(value: float, candidates: Sequence[float]) -> bool:

@@ -16,11 +16,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlconform.cases.whole_updates import OPTIONS, ROWS, Critic, Row, UpdateCase
+from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.subject import Arrays, Role, Unsupported
 from rlconform.trials.runs import Run
 from rlconform.trials.steps import Step, first_step_of
-from rlconform.trials.trial import Subject
+from rlconform.trials.trial import Subject, Unseen
 
 _STATES = 2 * ROWS
 _DEAD = 2 * _STATES
@@ -43,14 +44,12 @@ class Update:
         weight, bias = _layers(self.run.roles()[role], role)[1]
         step = first_step_of(weight, self.steps)
         if step is None:
-            raise Unsupported(f"no optimiser stepped {role}")
+            raise Unseen(f"no optimiser stepped {role}")
         table, total = (step.gradient_of(tensor) for tensor in (weight, bias))
         if table is None or total is None or not table.isfinite().all():
-            raise Unsupported(f"{role} has no finite gradient")
+            raise Unseen(f"{role} has no finite gradient")
         if table[0, _DEAD] != 0 or abs(table[0, :_STATES].sum() - total[0]) > 1e-3 * table[0].abs().sum():
-            raise Unsupported(
-                f"{role} is not a plain ReLU network on raw inputs, or its loss penalises weights"
-            )
+            raise Unseen(f"{role} is not a plain ReLU network on raw inputs, or its loss penalises weights")
         return table[0, :ROWS].numpy()
 
     def temperature(self) -> np.ndarray:
@@ -60,7 +59,7 @@ class Update:
                 found := step.gradient_of(tensor)
             ) is not None:
                 return found.numpy().reshape(1)
-        raise Unsupported("no optimiser stepped the temperature")
+        raise Unseen("no optimiser stepped the temperature")
 
 
 class Worksheet:
@@ -94,7 +93,8 @@ class Worksheet:
         except Unsupported:
             raise
         except Exception as error:
-            raise Unsupported(f"discrete actions raised {describe_exception(error)}") from error
+            raise_if_own(error)
+            raise Unseen(f"discrete actions raised {describe_exception(error)}") from error
 
     def update(self, case: UpdateCase) -> Update:
         """A delayed actor gets the same case again, until its turn comes."""
@@ -119,11 +119,11 @@ def _require_plain_networks(run: Run, steps: Sequence[Step]) -> None:
     )
     stepped = {id(each.tensor): each.tensor for step in steps for each in step.tensors}
     if sum(tensor.numel() for tensor in stepped.values() if tensor.ndim > 1) > 1.25 * shown:
-        raise Unsupported("the update trains a network that `parameters` does not show")
+        raise Unseen("the update trains a network that `parameters` does not show")
     if len({tensors[0].data_ptr() for tensors in roles.values()}) < len(roles):
-        raise Unsupported("two networks share their weights")
+        raise Unseen("two networks share their weights")
     if "value" in roles and run.subject.algorithm != "ppo":
-        raise Unsupported("the cases have no separate value network")
+        raise Unseen("the cases have no separate value network")
 
 
 def _batch(case: UpdateCase, algorithm: str) -> Arrays:
@@ -158,7 +158,7 @@ def _write(role: Role, tensors: Sequence[Tensor], case: UpdateCase) -> None:
     takes_action = "critic" in role
     first, first_bias = hidden[0]
     if first.shape[1] != _STATES + takes_action * case.action_dims:
-        raise Unsupported(
+        raise Unseen(
             f"{role}'s first layer takes {first.shape[1]} inputs, not the observation's and action's"
         )
     for tensor in tensors:
@@ -200,11 +200,11 @@ def _layers(tensors: Sequence[Tensor], role: Role) -> tuple[list[Layer], Layer]:
     """The hidden layers and the first output layer. A log-std, as a head or a vector, may follow."""
     layers = list(zip(tensors[::2], tensors[1::2], strict=False))
     if not all(weight.ndim == 2 and bias.shape == weight.shape[:1] for weight, bias in layers):
-        raise Unsupported(f"{role} is not a stack of linear layers with biases")
+        raise Unseen(f"{role} is not a stack of linear layers with biases")
     depth = next((index for index, (weight, _) in enumerate(layers) if len(weight) < _UNITS), 0)
     if not depth or any(len(weight) >= _UNITS for weight, _ in layers[depth:]):
-        raise Unsupported(f"{role} does not have the hidden layers that the config asked for")
+        raise Unseen(f"{role} does not have the hidden layers that the config asked for")
     for (inner, _), (outer, _) in pairwise(layers[: depth + 1]):
         if outer.shape[1] != len(inner):
-            raise Unsupported(f"{role} takes further inputs after its first layer")
+            raise Unseen(f"{role} takes further inputs after its first layer")
     return layers[:depth], layers[depth]

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rlconform.checks import judge
 from rlconform.checks.sheet import Sheet, is_recorded
+from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.evidence import Recorder, SeenEnough
 from rlconform.evidence.budget import Budget
@@ -101,6 +102,8 @@ class _Training:
                 if judgement and any(finding.verdict == "fail" for finding in judgement.findings):
                     return judgement
                 raise
+        if recorder.guard.failure:  # which the subject swallowed
+            raise recorder.guard.failure
         judgement = judge(recorder.recording, algorithm, options_read(config))
         if judgement.algorithm is None:
             sheet = Sheet(algorithm)
@@ -136,6 +139,7 @@ def _rarer_space(name: str, actions: str) -> Trial:
         try:
             judgement = _Training(options, actions)(adapter, algorithm, seed)
         except Exception as error:
+            raise_if_own(error)
             raise Unsupported(f"{_ACTION_SPACES[actions]()} actions: {describe_exception(error)}") from error
         return Judgement(algorithm, [finding for finding in judgement.findings if finding.clause in clauses])
 

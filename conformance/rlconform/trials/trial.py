@@ -7,6 +7,12 @@ from rlconform.findings import Finding, Judgement
 from rlconform.subject import Adapter, Unsupported
 
 
+class Unseen(Unsupported):
+    """The subject has what a clause speaks of, and the trial could not observe it."""
+
+    applies = True
+
+
 @dataclass(frozen=True)
 class Trial:
     name: str
@@ -41,7 +47,10 @@ def trial(
     def make(experiment: Callable[[Subject], Iterable[Finding]]) -> Trial:
         def run(adapter: type[Adapter], algorithm: str, seed: int) -> Judgement:
             findings = experiment(Subject(adapter, algorithm, seed))
-            return Judgement(algorithm, [replace(finding, basis="case") for finding in findings])
+            return Judgement(
+                algorithm,
+                [each if each.basis == "nothing" else replace(each, basis="case") for each in findings],
+            )
 
         return Trial(name, algorithms, clauses or (name,), run)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from rlconform.cases import CLASSIC_CASES, FORMULA_CASES
 from rlconform.cases.whole_updates import LADDER, OPTIONS, Row, UpdateCase
+from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
 from rlconform.spec import ALGORITHMS
 from rlconform.subject import Role, Unsupported
 from rlconform.trials.tables import Update, Worksheet
-from rlconform.trials.trial import Subject, Trial, trial
+from rlconform.trials.trial import Subject, Trial, Unseen, trial
 
 _TOLERANCE = 1e-3  # of the largest expected entry; float32 and tanh's curvature take a half of it at most
 _WHAT = {
@@ -60,11 +61,9 @@ class Ladder:
                 continue
             expected = next(iter(answers.values()))
             if any(_close(seen, row) for row in case.ambiguous):
-                raise Unsupported(
-                    f"in {case.name!r} the answer, {_row(seen)}, fits faults of several clauses"
-                )
+                raise Unseen(f"in {case.name!r} the answer, {_row(seen)}, fits faults of several clauses")
             if case.reads != "temperature" and _rescaled(case, seen, expected):
-                raise Unsupported(f"in {case.name!r} the gradient is right but for its size, as if clipped")
+                raise Unseen(f"in {case.name!r} the gradient is right but for its size, as if clipped")
             factor = ", or a positive multiple" if case.sets_scale else ""
             fault = next((fault for fault, row in case.faults.items() if _matches(case, seen, row)), None)
             return (
@@ -129,6 +128,7 @@ def _climb(subject: Subject) -> Iterator[Finding]:
         except Unsupported as reason:
             stop = f"the worked cases cannot tell: {reason}"
         except Exception as error:
+            raise_if_own(error)
             stop = f"worked case {case.name!r} raised {describe_exception(error)}"
             if case.clause:
                 yield Finding(case.clause, "error", stop)
@@ -141,7 +141,11 @@ def _climb(subject: Subject) -> Iterator[Finding]:
                 yield Finding(case.clause, "fail", f"worked case {case.name!r}: {mistake[0]}", mistake[1])
                 if mistake[1] and not (case.foundation or case.sets_scale):
                     continue
-        yield from (Finding(later.clause, "unchecked", stop) for later in cases[rung:] if later.clause)
+        yield from (
+            Finding(later.clause, "unchecked", stop, basis="nothing")
+            for later in cases[rung:]
+            if later.clause
+        )
         break
     for clause, names in passed.items():
         if clause:
@@ -170,8 +174,9 @@ def loss_functions(subject: Subject) -> Iterator[Finding]:
         try:
             yield case.check(target)
         except Unsupported as reason:
-            yield Finding(case.clause, "unchecked", str(reason))
+            yield declined(case.clause, reason)
         except Exception as error:
+            raise_if_own(error)
             yield Finding(
                 case.clause, "error", f"worked case {case.name!r} raised {describe_exception(error)}"
             )
