@@ -41,10 +41,13 @@ def conformance_tests(
         chosen = _pinned_down(
             subject or settings.required_subject(), Path(sys._getframe(1).f_code.co_filename)
         )
+        settings = settings.judging("check", name_of(chosen))
+        names = settings.algorithms or (*algorithms_of(chosen, settings), *settings.accepted_algorithms)
+        clauses = {algorithm: clause_ids(algorithm, settings) for algorithm in names}
         cases = [
             pytest.param(algorithm, clause, id=f"{algorithm}-{clause}")
-            for algorithm in settings.algorithms or algorithms_of(chosen, settings)
-            for clause in clause_ids(algorithm, settings)
+            for algorithm in clauses
+            for clause in clauses[algorithm]
         ]
     except UsageError as error:
         raise pytest.Collector.CollectError(str(error)) from None
@@ -61,7 +64,7 @@ def conformance_tests(
                 outcomes[algorithm] = results
             except UsageError as error:
                 outcomes[algorithm] = str(error)
-        _report(outcomes[algorithm], clause)
+        _report(outcomes[algorithm], clause, clauses[algorithm])
 
     return test_clause
 
@@ -76,18 +79,26 @@ def _pinned_down(subject: Subject, test_file: Path) -> Subject:
     return subject
 
 
-def _report(outcome: Results | str, clause: str) -> None:
+def _report(outcome: Results | str, clause: str, tested: list[str]) -> None:
     __tracebackhide__ = True
     from rlconform.report import wording
 
     if isinstance(outcome, str):
         pytest.fail(outcome, pytrace=False)
     result = next(result for result in outcome.results if result.clause == clause)
-    match wording.state(result, outcome.run.strict):
+    states = {each.clause: wording.state(each, outcome.run.strict) for each in outcome.results}
+    if outcome.status and all(states[each] in wording.HARMLESS for each in tested):
+        # What is wrong has no test of its own, and must not leave them all green.
+        untested = [each for each in outcome.results if states[each.clause] not in wording.HARMLESS]
+        texts = [wording.conclusion(outcome), *map(wording.failure_text, untested)]
+        pytest.fail("\n".join(texts), pytrace=False)
+    match states[clause]:
         case "pass":
             pass
         case "known":
             pytest.xfail(f"known failure: {result.reason}")
+        case "accepted":
+            pytest.xfail(f"accepted as unseen: {result.reason}")
         case "should":
             pytest.xfail(f"failed SHOULD: {result.message}")
         case "unchecked" | "inapplicable" as state if not outcome.unjudged:

@@ -6,11 +6,13 @@ from typing import Literal
 
 import msgspec
 
+from rlconform.descriptions import describe_failure
 from rlconform.findings import Measured
 from rlconform.spec import SPEC_VERSION, Level
 
 FORMAT_VERSION = 1
 PIN_PREFIX = "dialect."  # a pinned dialect is reported like a clause of this family
+ALGORITHM_PIN = f"{PIN_PREFIX}algorithm"  # and so is the algorithm that a script was accepted as
 
 Verdict = Literal["pass", "fail", "known", "unchecked", "unexplained", "error"]
 GateVerdict = Literal["pass", "fail", "inconclusive"]
@@ -20,7 +22,7 @@ class Status(IntEnum):
     """The exit status of a command."""
 
     CONFORMS = 0
-    FAILS = 1  # a new MUST failure, a stale known failure or a failed gate
+    FAILS = 1  # a new MUST failure, a stale known failure, a lost clause or pin, or a failed gate
     ERROR = 2  # bad usage, or the subject crashed
     INCONCLUSIVE = 3  # a core clause was not verified, something is unexplained, or the run was cut off
 
@@ -51,13 +53,24 @@ class Result(msgspec.Struct, tag="result", frozen=True, kw_only=True, omit_defau
     diagnosis: str = ""
     location: str = ""
     reason: str = ""  # given with the known failure that covers this clause
-    stale: bool = False  # declared as a known failure, but it passes
+    stale: bool = False  # a known failure of this clause is no longer seen
     applies: bool = True  # false on an `unchecked` clause that speaks of something the code does not have
     required: bool = False  # an `unchecked` core clause that applies, and is not accepted as unseen
+    lost: bool = False  # an `unchecked` clause that was decided when last accepted, or an unseen pin
+    note: str = ""  # how the settings bear on this result
+    descriptions: tuple[str, ...] = ()  # of each failure, where the message does not give them all
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """What identifies each failure of the clause, as `matches` takes it."""
+        if self.descriptions or self.verdict not in ("fail", "known", "unexplained"):
+            return self.descriptions
+        first = self.message.partition("\nAlso: ")[0]
+        return (describe_failure(first, self.diagnosis, self.level == "should"),)
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether this result alone makes its run fail."""
-        return self.stale or (self.verdict == "fail" and (strict or self.level == "must"))
+        return self.stale or self.lost or (self.verdict == "fail" and (strict or self.level == "must"))
 
 
 class Fingerprint(msgspec.Struct, tag="fingerprint", frozen=True, kw_only=True, omit_defaults=True):

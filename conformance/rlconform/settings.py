@@ -21,6 +21,7 @@ MAX_TIME_LIMIT = 3600
 # A wheel carries the built-in subjects' settings inside the package; a checkout has them beside it.
 _SHIPPED = (Path(__file__).parent / "subjects", Path(__file__).parent.parent / "subjects")
 
+Command = Literal["check", "audit"]
 _Table = TypeVar("_Table", bound=msgspec.Struct)
 
 
@@ -28,8 +29,25 @@ class KnownFailure(msgspec.Struct, frozen=True, kw_only=True):
     clause: str
     reason: str
     algorithms: tuple[str, ...] = ()  # none: every algorithm that the clause binds
-    matches: str = ""  # text that the failure must contain, so that another fault of the clause is still new
-    verdict: Literal["fail", "error"] = "fail"
+    subject: str = ""  # none: any
+    matches: str | tuple[str, ...] = ""  # what identifies the failure, so that another fault is still new
+    verdict: Literal["fail", "error", "unchecked"] = "fail"
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """An entry without any excuses nothing."""
+        texts = (self.matches,) if isinstance(self.matches, str) else self.matches
+        return tuple(text for text in texts if text.strip())
+
+
+class Verified(msgspec.Struct, frozen=True, kw_only=True):
+    """The clauses that were decided when a subject was last accepted."""
+
+    command: Command
+    subject: str
+    algorithm: str
+    passing: tuple[str, ...] = ()
+    failing: tuple[str, ...] = ()
 
 
 class _File(msgspec.Struct, kw_only=True, rename="kebab"):
@@ -39,6 +57,7 @@ class _File(msgspec.Struct, kw_only=True, rename="kebab"):
     strict: bool = False
     time_limit: float | None = None
     known: list[dict[str, Any]] = []
+    verified: list[dict[str, Any]] = []
     dialect: dict[str, dict[str, str]] = {}
 
 
@@ -50,8 +69,13 @@ class Settings:
     strict: bool = False
     time_limit: float | None = None  # in seconds; None: the command's own default
     known: tuple[KnownFailure, ...] = ()
+    shipped: int = 0  # how many of them, at the end, came with a built-in subject
+    verified: tuple[Verified, ...] = ()
     dialect: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # algorithm -> dialect -> variant
     path: Path | None = None
+    request: tuple[Path | None, str | None] = (None, None)  # what `load_settings` was asked for
+    command: Command = "check"
+    name: str = ""  # of the subject being judged, as the settings call it
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= MAX_SEED:
@@ -75,20 +99,83 @@ class Settings:
             options["algorithms"] = _algorithms(names)
         return replace(self, **{name: value for name, value in options.items() if value is not None})
 
+    def reloaded(self) -> "Settings":
+        now = load_settings(*self.request, create=True)
+        return replace(self, known=now.known, shipped=now.shipped, verified=now.verified, dialect=now.dialect)
 
-def load_settings(config: str | os.PathLike[str] | None = None, subject: str | None = None) -> Settings:
-    """The settings in `config` alone, or else the nearest project's over those shipped for `subject`."""
+    @property
+    def file(self) -> Path:
+        """Where the settings are, or would be written."""
+        return self.path or Path("rlconform.toml")
+
+    def judging(self, command: Command, subject: str) -> "Settings":
+        """These settings as they bear on one subject, which has one name wherever the command runs."""
+        file, colon, attribute = subject.rpartition(":") if ":" in subject else (subject, "", "")
+        if file.endswith(".py") and Path(file).is_file():
+            place = Path(file).parent.resolve() / Path(file).name
+            subject = Path(os.path.relpath(place, self.file.parent.resolve())).as_posix() + colon + attribute
+        elif _is_built_in(command, subject):
+            subject = subject.lower()
+        return replace(self, command=command, name=subject)
+
+    @property
+    def own_known(self) -> tuple[KnownFailure, ...]:
+        return self.known[: len(self.known) - self.shipped]
+
+    @property
+    def accepted_algorithms(self) -> list[str]:
+        return [
+            each.algorithm
+            for each in self.verified
+            if (each.command, each.subject) == (self.command, self.name)
+        ]
+
+    def record_for(self, algorithm: str) -> Verified | None:
+        """A subject that has none of its own is held to another's, so that renaming a file opens no gate."""
+        records = [
+            each for each in self.verified if (each.command, each.algorithm) == (self.command, algorithm)
+        ]
+        own = [each for each in records if each.subject == self.name]
+        if self.name and not _is_built_in(self.command, self.name):
+            own += [each for each in records if not _is_built_in(each.command, each.subject)]
+        return own[0] if own else None
+
+    def known_for(self, algorithm: str) -> list[KnownFailure]:
+        """Accepting a built-in subject copies those of its known failures that hold, and drops the rest."""
+        record = self.record_for(algorithm)
+        subjects = ("", self.name, record.subject if record else "")
+        return [
+            known
+            for known in (self.own_known if record else self.known)
+            if algorithm in known.algorithms and known.subject in subjects
+        ]
+
+
+def _is_built_in(command: Command, subject: str) -> bool:
+    return command == "check" and ":" not in subject
+
+
+def load_settings(
+    config: str | os.PathLike[str] | None = None, subject: str | None = None, *, create: bool = False
+) -> Settings:
+    """The settings in `config` alone, or else the nearest project's over those shipped for `subject`.
+
+    With `create`, a `config` that holds no settings yet is no mistake.
+    """
     if config is not None:
-        if settings := _read(Path(config)):
-            return settings
-        raise UsageError(f"{config} has no [tool.rlconform] table.")
+        path = Path(config)
+        settings = None if create and not path.exists() else _read(path)
+        if not (settings or create):
+            raise UsageError(f"{config} has no [tool.rlconform] table.")
+        return replace(settings or Settings(path=path), request=(path, subject))
     own = _nearest(Path.cwd())
     name = (subject or own.subject).lower()
     if own.subject and name != own.subject.lower() and ":" not in name:
         # What a project declares of its own subject says nothing about a built-in one.
-        own = replace(own, subject="", algorithms=(), known=(), dialect={})
-    shipped = _shipped(name)
-    return replace(own, known=own.known + shipped.known, dialect={**shipped.dialect, **own.dialect})
+        named = tuple(known for known in own.known if known.subject)
+        own = replace(own, subject="", algorithms=(), known=named, dialect={})
+    shipped = _shipped(name).known
+    return replace(own, known=own.known + shipped, shipped=len(shipped), request=(None, subject))
 
 
 def settings_in(folder: Path) -> Settings | None:
@@ -139,7 +226,8 @@ def _settings(table: Any, path: Path) -> Settings:
         seed=file.seed,
         strict=file.strict,
         time_limit=file.time_limit,
-        known=tuple(map(_known_failure, file.known)),
+        known=tuple(map(known_failure, file.known)),
+        verified=tuple(map(verified, file.verified)),
         dialect={
             algorithm_named(name): _pins(algorithm_named(name), pins)
             for name, pins in _respelt(file.dialect).items()
@@ -157,19 +245,24 @@ def _convert(table: Any, kind: type[_Table]) -> _Table:
                 raise unknown("key", key, keys)
         if isinstance(table.get("algorithms"), str):
             table["algorithms"] = [table["algorithms"]]
-        if isinstance(table.get("known"), dict):
-            raise UsageError("Each known failure starts with [[known]], in double brackets.")
+        for key in ("known", "verified"):
+            if isinstance(table.get(key), dict):
+                raise UsageError(f"Each entry of `{key}` starts with [[{key}]], in double brackets.")
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         raise UsageError(f"{error}.".replace("`$.", "`")) from None
 
 
-def _respelt(table: dict[str, Any]) -> dict[str, Any]:
+def spelt(key: str) -> str:
     """`Time_Limit` means `time-limit`."""
+    return key.lower().replace("_", "-")
+
+
+def _respelt(table: dict[str, Any]) -> dict[str, Any]:
     respelt = {}
     for key, value in table.items():
-        if (name := key.lower().replace("_", "-")) in respelt:
+        if (name := spelt(key)) in respelt:
             raise UsageError(f"{name} is set twice.")
         respelt[name] = value
     return respelt
@@ -185,16 +278,27 @@ def _anchored(subject: str, folder: Path) -> str:
     return f"{os.path.relpath(folder / file)}:{attribute}" if file.endswith(".py") else subject
 
 
-def _known_failure(table: dict[str, Any]) -> KnownFailure:
-    known = _convert({"reason": "", **table}, KnownFailure)
+def known_failure(table: dict[str, Any]) -> KnownFailure:
+    known = _convert({"reason": "", **_respelt(table)}, KnownFailure)
     clause = clause_named(known.clause)
     if not known.reason.strip():
         raise UsageError(f"The known failure of {clause.id} needs a `reason`.")
     algorithms = _algorithms(known.algorithms) or clause.algorithms
     for algorithm in algorithms:
-        if algorithm not in clause.algorithms:
+        # A clause can fail where it does not bind, and `--accept` then names the subject.
+        if algorithm not in clause.algorithms and not known.subject:
             raise UsageError(f"{clause.id} binds {', '.join(clause.algorithms)}, not {algorithm}.")
     return msgspec.structs.replace(known, clause=clause.id, algorithms=algorithms)
+
+
+def verified(table: dict[str, Any]) -> Verified:
+    record = _convert(table, Verified)
+    return msgspec.structs.replace(
+        record,
+        algorithm=algorithm_named(record.algorithm),
+        passing=tuple(clause_named(name).id for name in record.passing),
+        failing=tuple(clause_named(name).id for name in record.failing),
+    )
 
 
 def _pins(algorithm: str, pins: dict[str, str]) -> dict[str, str]:

@@ -1,18 +1,17 @@
-"""From findings to results: every clause gets one verdict, under the user's known failures and pins."""
+"""From findings to results: every clause gets one verdict, under what the user has declared and accepted."""
 
+import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from rlconform.findings import Finding, Judgement, worst
-from rlconform.results import PIN_PREFIX, Fingerprint, Result
-from rlconform.settings import Settings
+from rlconform.objections import NOT_OBSERVED, Objection, findings_by_clause, objections_to
+from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Fingerprint, Result
+from rlconform.settings import KnownFailure, Settings
 from rlconform.spec import CLAUSES, Clause
 
-NOT_OBSERVED = "nothing in this run exercised it"
-NOT_TRAINED = "training did not exercise it, and worked cases do not stand in for that"
 _NUMBER = re.compile(r"[-−+]?\b\d[\d.]*(e[-+]?\d+)?")
 
 
@@ -28,16 +27,30 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
     )
     if algorithm is None:
         return [fingerprint]
-    findings = defaultdict(list)
-    for finding in judgement.findings:
-        findings[CLAUSES[finding.clause].id].append(finding)
+    findings, objections = findings_by_clause(judgement), objections_to(judgement)
+    declared, record = settings.known_for(algorithm), settings.record_for(algorithm)
+    decided_before = {*record.passing, *record.failing} if record else set()
     results = [
-        _result(algorithm, clause, findings[clause.id], settings)
+        _result(
+            algorithm,
+            clause,
+            findings[clause.id],
+            objections[clause.id],
+            [known for known in declared if known.clause == clause.id],
+        )
         for clause in CLAUSES.values()
         if algorithm in clause.algorithms
+        or clause.id in decided_before
         or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
     ]
-    return [*results, *_pin_results(algorithm, judgement.dialect, settings), fingerprint]
+    results += _pin_results(algorithm, judgement.dialect, settings)
+    # What a run did not get to see is no news of the subject, and the run is not green in any case.
+    if judgement.cut_short:
+        results = [replace(each, stale=False, reason="", note="") if each.stale else each for each in results]
+    elif all(result.verdict != "error" for result in results):
+        results = [_held_to(decided_before, result, settings) for result in results]
+        results += _change_of_algorithm(algorithm, settings)
+    return [*results, fingerprint]
 
 
 def clause_ids(algorithm: str, settings: Settings) -> list[str]:
@@ -46,49 +59,50 @@ def clause_ids(algorithm: str, settings: Settings) -> list[str]:
     return [line.clause for line in lines if isinstance(line, Result)]
 
 
-def _result(algorithm: str, clause: Clause, findings: list[Finding], settings: Settings) -> Result:
-    declared = [k for k in settings.known if k.clause == clause.id and algorithm in k.algorithms]
-
-    def reason_for(finding: Finding) -> str:
-        verdict = "fail" if finding.verdict == "unexplained" else finding.verdict
-        text = f"{finding.message} {finding.diagnosis}"
-        return next((k.reason for k in declared if k.verdict == verdict and k.matches in text), "")
-
-    # A known failure must not hide a second, undeclared one of the same clause.
-    problems = [finding for finding in findings if finding.objects]
-    undeclared = [finding for finding in problems if not reason_for(finding)]
-    # Nor may a failed SHOULD, which fails no run, hide a crash or a doubt.
-    serious = [each for each in undeclared if each.verdict != "fail" or not _is_should(clause, each)]
-    gap = _gap_in_training(clause, findings) if clause.core and not serious else None
-    deciding = [gap] if gap else serious or undeclared or problems
-    finding = worst(deciding or _telling(clause, findings))
+def _result(
+    algorithm: str,
+    clause: Clause,
+    findings: list[Finding],
+    objections: list[Objection],
+    declared: list[KnownFailure],
+) -> Result:
+    new = [each for each in objections if not each.excused_by(declared)]
+    deciding = _weightiest(new) if new else [each for each in objections if each.kind != "unchecked"]
+    deciding = [each for each in deciding if not each.behind] or deciding or objections
+    finding = worst([each.finding for each in deciding] or _telling(clause, findings))
     result = Result(
         algorithm=algorithm,
         clause=clause.id,
-        level="should" if _is_should(clause, finding) else "must",
+        level="should" if finding.advisory and finding.verdict == "fail" else clause.level,
         verdict="unchecked" if finding.verdict == "inapplicable" else finding.verdict,
         applies=finding.verdict != "inapplicable",
-        required=gap is not None,
-        message="\nAlso: ".join(
-            _distinct(each.message for each in (finding, *deciding) if each.verdict == finding.verdict)
-        ),
+        required=bool(new) and finding.verdict == "unchecked",
+        message=_told_together(finding, deciding),
         diagnosis=finding.diagnosis,
         location=finding.location,
     )
-    if problems and not undeclared and not gap:
-        return replace(result, verdict="known", reason=" ".join(dict.fromkeys(map(reason_for, problems))))
-    if declared and finding.verdict == "pass":
-        return replace(result, stale=True, reason=declared[0].reason)
-    return result
+    descriptions = tuple(dict.fromkeys(each.description for each in objections if each.kind == "fail"))
+    if descriptions != result.faults:
+        result = replace(result, descriptions=descriptions)
+    if new:
+        return replace(result, note=_why_not_excused(deciding, declared))
+    used = [known for each in objections for known in each.excused_by(declared)]
+    if used:
+        verdict = "unchecked" if finding.verdict == "unchecked" else "known"
+        result = replace(result, verdict=verdict, reason=_reasons(used))
+    unused = [known for known in declared if known not in used]
+    if unused and result.verdict == "pass":
+        return replace(result, stale=True, reason=_reasons(unused))
+    if (mended := [known for known in unused if known.texts]) and result.verdict == "known":
+        note = f"Another known failure of this clause is no longer seen ({_reasons(mended)}). Remove it."
+        return replace(result, stale=True, note=note)
+    return replace(result, note=_why_not_excused([], unused))
 
 
-def _gap_in_training(clause: Clause, findings: list[Finding]) -> Finding | None:
-    """Why training did not decide a clause, if it did not."""
-    trained = [finding for finding in findings if finding.basis == "training"]
-    if trained and worst(trained).verdict != "unchecked":
-        return None
-    reasons = trained or [finding for finding in findings if finding.basis == "nothing"]
-    return worst(reasons or [Finding(clause.id, "unchecked", NOT_TRAINED if findings else NOT_OBSERVED)])
+def _weightiest(objections: list[Objection]) -> list[Objection]:
+    """A failed SHOULD, which fails no run, must not hide a crash, a doubt or a gap."""
+    gaps = [each for each in objections if each.kind == "unchecked"]
+    return [each for each in objections if not each.should and each not in gaps] or gaps or objections
 
 
 def _telling(clause: Clause, findings: list[Finding]) -> list[Finding]:
@@ -98,16 +112,51 @@ def _telling(clause: Clause, findings: list[Finding]) -> list[Finding]:
     return telling or findings or [Finding(clause.id, "unchecked", NOT_OBSERVED)]
 
 
-def _distinct(messages: Iterable[str]) -> list[str]:
+def _told_together(first: Finding, objections: list[Objection]) -> str:
     """Messages that differ only in their numbers tell of one fault, seen in several runs."""
-    first_of_kind: dict[str, str] = {}
-    for message in messages:
-        first_of_kind.setdefault("".join(_NUMBER.sub("", message).split()), message)
-    return list(first_of_kind.values())
+    messages = {_without_numbers(first.message): first.message}
+    for finding in (each.finding for each in objections if each.finding.verdict == first.verdict):
+        messages.setdefault(_without_numbers(finding.message), finding.message)
+    return "\nAlso: ".join(messages.values())
 
 
-def _is_should(clause: Clause, finding: Finding) -> bool:
-    return clause.level == "should" or (finding.advisory and finding.verdict == "fail")
+def _without_numbers(message: str) -> str:
+    return "".join(_NUMBER.sub("", message).split())
+
+
+def _reasons(declared: Sequence[KnownFailure]) -> str:
+    return " ".join(dict.fromkeys(known.reason for known in declared))
+
+
+def _why_not_excused(objections: list[Objection], declared: list[KnownFailure]) -> str:
+    if incomplete := [known for known in declared if not known.texts]:
+        cure = "Remove it."
+        if fitting := [each for each in objections if any(map(each.is_of, incomplete))]:
+            by_hand = f"matches = {json.dumps(fitting[0].description, ensure_ascii=False)}"
+            cure = f"Add {by_hand}" if fitting[0].kind == "error" else f"`--accept` adds {by_hand}"
+        return f"The known failure ({_reasons(incomplete)}) has no `matches`, so it excuses nothing. {cure}"
+    others = [known for known in declared if any(each.is_of(known) for each in objections)]
+    return f"This is not the known failure ({_reasons(others)})." if others else ""
+
+
+def _held_to(decided_before: set[str], result: Result, settings: Settings) -> Result:
+    if result.verdict != "unchecked":
+        return result
+    if result.clause.startswith(PIN_PREFIX):
+        return replace(result, lost=True)
+    if result.clause not in decided_before or result.reason:
+        return result
+    record = settings.record_for(result.algorithm)
+    assert record
+    return replace(result, lost=True, note=f"This was decided when {record.subject} was last accepted.")
+
+
+def _change_of_algorithm(algorithm: str, settings: Settings) -> Iterator[Result]:
+    """A TD3 that loses its twin is a sound DDPG, in which none of TD3's own clauses is missed."""
+    accepted = settings.accepted_algorithms
+    if settings.command == "audit" and accepted and algorithm not in accepted:
+        message = f"accepted as {' or '.join(accepted)}, and now recognised as {algorithm}"
+        yield Result(algorithm=algorithm, clause=ALGORITHM_PIN, level="must", verdict="fail", message=message)
 
 
 def _pin_results(algorithm: str, seen: Mapping[str, str], settings: Settings) -> Iterator[Result]:

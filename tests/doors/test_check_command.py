@@ -9,7 +9,7 @@ import pytest
 import rlconform
 from rlconform.spec import clauses_for
 
-KNOWN = '[[known]]\nclause = "sync.period"\nreason = "ticket 12"\n'
+KNOWN = '[[known]]\nclause = "sync.period"\nmatches = "saw fail"\nreason = "ticket 12"\n'
 
 
 def one_line_error(outcome):

@@ -3,6 +3,7 @@ import pytest
 from rlconform.results import Fingerprint, Gate
 
 SHOULD = {"verdict": "fail", "level": "should"}
+UNVERIFIED = {"verdict": "unchecked", "required": True}
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,12 @@ SHOULD = {"verdict": "fail", "level": "should"}
         ("pass", SHOULD, ["--strict"], 1),
         ("fail", "pass", [], 0),
         ("known", "fail", [], 0),
-        ("pass", "unchecked", [], 0),
+        ("pass", "unchecked", [], 1),
+        ("pass", {"verdict": "unchecked", "applies": False}, [], 1),
+        ("known", "unchecked", [], 1),
+        ("unchecked", {"verdict": "unchecked", "lost": True}, [], 1),
+        ("known", {"verdict": "fail", "diagnosis": "This matches another fault."}, [], 1),
+        ("fail", {"verdict": "fail", "descriptions": ("one", "two")}, [], 1),
         ("unchecked", "fail", [], 0),
     ],
 )
@@ -30,6 +36,14 @@ def test_only_a_clause_that_got_worse_is_a_regression(cli, results_file, before,
     assert outcome.exit_code == status
     assert "sync.period" in outcome.output and "target.bellman" not in outcome.output
     assert ("REGRESSION" in outcome.output) == ("evidence of sync.period" in outcome.output) == bool(status)
+
+
+def test_the_same_failure_on_other_rows_is_no_regression(cli, results_file):
+    files = [
+        results_file(name, {"target.truncation": {"verdict": "fail", "message": f"{rows} rows are wrong"}})
+        for name, rows in (("a", "9 of 9"), ("b", "30 of 31"))
+    ]
+    assert cli("compare", *files).exit_code == 0
 
 
 def test_dialects_and_values_are_shown_but_noise_is_not(cli, results_file):
@@ -58,7 +72,9 @@ def test_a_gate_that_stops_passing_is_a_regression(cli, results_file):
     [
         ({"target.bellman": "pass"}, {"complete": False}, "incomplete"),
         ({}, {"absent": "not installed"}, "absent"),
-        ({"target.bellman": "unchecked"}, {}, "nothing was checked in both"),
+        ({"target.bellman": "unchecked"}, {"complete": False}, "incomplete"),
+        ({"target.bellman": "pass", "sync.polyak": "error"}, {}, "ended as error"),
+        ({"target.bellman": "pass", "sync.polyak": UNVERIFIED}, {}, "ended as inconclusive"),
         ({"target.bellman": "pass"}, {"algorithm": "td3"}, "nothing was checked in both"),
     ],
 )

@@ -42,7 +42,7 @@ def run_pytest():
 def test_each_clause_is_a_test_with_a_stable_id(scripted, run_pytest):
     subject = scripted("print('x', end='', file=open('calls', 'a'))", "return 'fail'", "return 'fail'")
     Path("rlconform.toml").write_text(
-        '[[known]]\nclause = "sync.period"\nalgorithms = "td3"\nreason = "ticket 12"\n'
+        '[[known]]\nclause = "sync.period"\nalgorithms = "td3"\nmatches = "saw fail"\nreason = "ticket 12"\n'
         '[[known]]\nclause = "target.bellman"\nalgorithms = "td3"\nreason = "long fixed"\n'
         '[dialect.td3]\ncritic-loss = "huber"'
     )
@@ -82,6 +82,15 @@ def test_a_subject_of_which_nothing_was_seen_is_not_green(scripted, run_pytest):
     subject = scripted(*["return 'unchecked'"] * 3)
     _, outcomes = run_pytest(f"{subject!r}, 'SAC'")
     assert set(outcomes.values()) == {"failure"}
+
+
+def test_a_fault_of_the_run_that_no_clause_shows_is_not_green(scripted, run_pytest):
+    subject = scripted()
+    Path("scripted_subject.py").write_text(
+        Path("scripted_subject.py").read_text().replace('"mse"}', '"mse"}, cut_short="the loss became NaN"')
+    )
+    output, outcomes = run_pytest(f"{subject!r}, 'SAC'")
+    assert set(outcomes.values()) == {"failure"} and "the loss became NaN" in output
 
 
 def test_the_adapter_is_found_beside_the_test_wherever_pytest_runs(scripted, run_pytest):

@@ -15,7 +15,9 @@ def period(verdict, message="seen", **fields):
 
 
 def known(**fields):
-    return KnownFailure(**{"clause": "sync.period", "reason": "why", "algorithms": ("sac",)} | fields)
+    return KnownFailure(
+        **{"clause": "sync.period", "reason": "why", "algorithms": ("sac",), "matches": "seen"} | fields
+    )
 
 
 def judged(findings, declared=(), strict=False, algorithm="sac", dialect=None, pins=None):
@@ -52,6 +54,19 @@ def result_of(results, clause="sync.period") -> Result:
         # One fault of a clause does not hide another.
         ([period("fail", diagnosis="a counter restarts")], [known(matches="restarts")], "known", 0),
         ([period("fail", "restarts"), period("fail", "other")], [known(matches="restarts")], "fail", 1),
+        ([period("fail", behind=(period("fail", "other"),))], [known()], "fail", 1),
+        ([period("fail", behind=(period("error", "boom"),))], [known()], "error", 2),
+        # An entry must say which failure it means, and none excuses the suite's own error.
+        ([period("fail")], [known(matches="")], "fail", 1),
+        ([period("fail", "a b")], [known(matches=" ")], "fail", 1),
+        (
+            [period("error", "rlconform itself failed")],
+            [known(verdict="error", matches="failed")],
+            "error",
+            2,
+        ),
+        # The entry of a fault that was mended does not live on beside another.
+        ([period("fail")], [known(), known(matches="mended")], "known", 1),
         # A failed SHOULD hides neither a crash nor a doubt.
         ([period("fail", advisory=True), period("error")], [], "error", 2),
         ([period("fail", advisory=True), period("unexplained")], [], "unexplained", 3),
@@ -93,6 +108,20 @@ def test_a_run_that_was_cut_off_never_conforms():
         assert "<error" in junit.render([results])
 
 
+def test_a_known_crash_does_not_verify_a_core_clause():
+    others = [finding for finding in CORE if finding.clause != "sync.polyak"]
+    declared = known(clause="sync.polyak", verdict="error", matches="boom")
+    assert (
+        judged([*others, Finding("sync.polyak", "error", "boom")], [declared]).status is Status.INCONCLUSIVE
+    )
+
+
+def test_an_entry_without_matches_says_that_it_excuses_nothing():
+    result = result_of(judged([*CORE, period("fail", "is every 1")], [known(matches="")]))
+    assert "has no `matches`, so it excuses nothing" in wording.failure_text(result)
+    assert 'matches = "is every 1 | no diagnosis"' in result.note
+
+
 def test_a_known_failure_that_passes_is_stale():
     results = judged([period("pass")], [known()])
     assert results.failures == [result_of(results)]
@@ -128,8 +157,10 @@ def test_nothing_observed_is_inconclusive_even_with_a_pin_that_holds():
 
 
 @pytest.mark.parametrize(
-    ("seen", "verdict"), [({"critics": "two"}, "pass"), ({"critics": "one"}, "fail"), ({}, "unchecked")]
+    ("seen", "verdict", "status"),
+    [({"critics": "two"}, "pass", 0), ({"critics": "one"}, "fail", 1), ({}, "unchecked", 1)],
 )
-def test_a_pinned_dialect_must_not_change(seen, verdict):
+def test_a_pinned_dialect_must_not_change(seen, verdict, status):
     results = judged(CORE, dialect=seen, pins={"sac": {"critics": "two"}})
     assert result_of(results, "dialect.critics").verdict == verdict
+    assert results.status == status

@@ -35,3 +35,8 @@ def test_each_reproduction_is_cited_and_stands_alone(library):
         assert name in reasons
         assert "Expected:" in source and "Observed:" in source, name
         assert not re.search("rlconform|rlreference", source), name
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_each_known_failure_says_what_identifies_it(library):
+    assert [known.clause for known in known_failures(library) if not known.texts] == []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -100,7 +101,11 @@ class Sheet:
         advisory: bool = False,
     ) -> None:
         finding = Finding(clause, verdict, message, diagnosis, at, advisory)
-        self._findings[clause] = max(self._findings.get(clause, finding), finding, key=_weight)
+        earlier = self._findings.get(clause)
+        noted = [replace(earlier, behind=()), *earlier.behind] if earlier else []
+        front, *rest = sorted(dict.fromkeys([*noted, finding]), key=_weight, reverse=True)
+        # A known failure must not hide another that it happens to precede.
+        self._findings[clause] = replace(front, behind=tuple(each for each in rest if each.objects))
 
 
 def _weight(finding: Finding) -> tuple[int, bool]:

@@ -51,8 +51,8 @@ def main() -> None:
     \b
     Exit status:
       0  conforms
-      1  a new MUST failure, or a stale known failure
-      2  bad usage, or the subject crashed
+      1  a new MUST failure, a stale known failure, or an accepted clause or a pin no longer seen
+      2  bad usage, or a crash of the subject or of rlconform
       3  inconclusive: a core clause was not verified, or something is unexplained
     """
     # Messages use the papers' symbols, which not every terminal's encoding has.

@@ -8,6 +8,7 @@ import click
 
 from rlconform.audit.command import Command
 from rlconform.audit.protection.servers import servers_named
+from rlconform.cli.accept import accept_option, accepted
 from rlconform.cli.outputs import Outputs, judging_options
 from rlconform.errors import UsageError
 from rlconform.report.wording import printable
@@ -24,6 +25,7 @@ _SHOWN_LINES = 60
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--algo", metavar="NAME", help="The algorithm that was meant. By default it is recognised.")
 @judging_options
+@accept_option
 @click.option("--name", help="What to call the script in the results.")
 @click.option("--seed", type=int, help="The seed, for a script that sets none.")
 @click.option(
@@ -44,6 +46,7 @@ def audit(
     config: Path | None,
     strict: bool | None,
     verbose: bool,
+    accept: bool,
     name: str | None,
     seed: int | None,
     time_limit: float | None,
@@ -59,7 +62,8 @@ def audit(
         raise UsageError("audit needs Linux or macOS. On Windows, use WSL or `with rlconform.auditing():`.")
     command, simulators = Command.parse(words), servers_named(simulator)
     algorithm = algorithm_named(algo) if algo else None
-    settings = load_settings(config).overridden(strict=strict, seed=seed, time_limit=time_limit)
+    settings = load_settings(config, create=accept).judging("audit", name or command.target)
+    settings = settings.overridden(strict=strict, seed=seed, time_limit=time_limit)
     for path in (out, junit, markdown):
         if path and path.resolve() == Path(command.target).resolve():
             raise UsageError(f"{path} is the script itself; write the results elsewhere.")
@@ -94,6 +98,8 @@ def audit(
             for line in click.unstyle(result.output).splitlines()[-_SHOWN_LINES:]:
                 click.echo(printable(line), err=True)
         judgement.summary = "\n".join(filter(None, [judgement.summary, *result.notes]))
+        if accept:
+            settings = accepted([judgement], settings)
         outputs.write(*conclude(judgement, settings))
         status = outputs.finish(Status.ERROR if failed and not outputs.store().failures else None)
     sys.exit(status)

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from rlconform.adapters import MissingLibrary
+from rlconform.cli.accept import accept_option, accepted
 from rlconform.cli.outputs import Outputs, judging_options
 from rlconform.results import End, Run, Status
 from rlconform.runner.checking import run_check
@@ -23,6 +24,7 @@ from rlconform.settings import load_settings
 )
 @click.option("--show-output", is_flag=True, help="Copy what the subject prints to standard error.")
 @judging_options
+@accept_option
 def check(
     subject: str | None,
     algorithms: tuple[str, ...],
@@ -35,13 +37,14 @@ def check(
     config: Path | None,
     strict: bool | None,
     verbose: bool,
+    accept: bool,
 ) -> None:
     """Judge whether SUBJECT computes what the papers say.
 
     SUBJECT is a built-in name (reference, sb3, tianshou, ...), or an adapter class of your own as module:attr
     or file.py:attr. Without it, the `subject` of the project's settings is checked.
     """
-    settings = load_settings(config, subject)
+    settings = load_settings(config, subject, create=accept)
     settings = settings.overridden(
         algorithms=algorithms or None, seed=seed, strict=strict, time_limit=time_limit
     )
@@ -50,7 +53,7 @@ def check(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Outputs(out, junit, markdown, verbose) as outputs:
         try:
-            run_check(subject, settings, outputs.write, show_output)
+            run_check(subject, settings, outputs.write, show_output, accepted if accept else None)
         except MissingLibrary as error:
             outputs.store(Run(subject=subject, absent=str(error)), End(status=Status.ERROR))
             raise

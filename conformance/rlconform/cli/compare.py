@@ -19,8 +19,8 @@ from rlconform.results_file import read_results
 def compare(before: Path, after: Path, strict: bool) -> None:
     """Show how the verdicts, dialects and measured values in AFTER differ from those in BEFORE.
 
-    Exits 1 on a regression: a clause or gate that passed in BEFORE and does not hold in AFTER. Exits 3 if a
-    run is absent or incomplete, or if nothing was checked in both.
+    Exits 1 on a regression: a clause, pin or gate that passed in BEFORE and does not in AFTER, or a clause
+    that fails in a new way. Exits 3 if a run is absent or incomplete, or AFTER is itself inconclusive.
     """
     first, second = _library(before), _library(after)
     found = comparison.differences(first, second, strict)

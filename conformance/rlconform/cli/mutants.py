@@ -111,7 +111,7 @@ def _of_subject(subject: str, algorithms: Sequence[str], seeds: range) -> Iterat
     adapter = adapters.load(subject)
     _prepare_for_many_runs()
     own = [name for name in adapter.algorithms if name in (algorithms or ALGORITHMS)]
-    settings = load_settings(None, subject)
+    settings = load_settings(None, subject).judging("check", subject)
     return (attempt_on(adapter, settings, algorithm, seed) for algorithm, seed in product(own, seeds))
 
 

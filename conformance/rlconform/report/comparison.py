@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from rlconform.descriptions import SHOULD
 from rlconform.findings import Measured
 from rlconform.report import wording
 from rlconform.report.scoreboard import Cell, Library, in_spec_order
-from rlconform.results import Gate, Status
+from rlconform.results import PIN_PREFIX, Gate, Status
 
 _MISSING = "—"
 # Measured values carry float32 noise, far below any change of a hyperparameter.
@@ -27,12 +28,13 @@ class Difference:
 
 def differences(before: Library, after: Library, strict: bool = False) -> list[Difference]:
     found: list[Difference] = []
+    whole = _ran_to_its_end(after)
     for algorithm in in_spec_order([*before.cells, *after.cells]):
         if algorithm not in before.cells or algorithm not in after.cells:
             old, new = ("judged" if algorithm in side.cells else _MISSING for side in (before, after))
             found.append(Difference(algorithm, "verdict", "every clause", old, new))
             continue
-        found += _verdicts(algorithm, before.cells[algorithm], after.cells[algorithm], strict)
+        found += _verdicts(algorithm, before.cells[algorithm], after.cells[algorithm], strict, whole)
         found += _values(
             algorithm, "dialect", before.dialect.get(algorithm, {}), after.dialect.get(algorithm, {})
         )
@@ -48,7 +50,16 @@ def doubts(before: Library, after: Library) -> list[str]:
     reasons += [f"the run of {side.name} is incomplete" for side in (before, after) if not side.complete]
     if not reasons and not _observed(before) & _observed(after):
         reasons.append("nothing was checked in both")
+    if not reasons:
+        reasons += [
+            f"{name} was not judged in {after.name}" for name in before.cells if name not in after.cells
+        ]
+        reasons += [f"{after.name} ended as {after.doubt}"] if after.doubt else []
     return reasons
+
+
+def _ran_to_its_end(library: Library) -> bool:
+    return library.complete and not any(seen.cut_short for run in library.runs for seen in run.fingerprints)
 
 
 def status(found: list[Difference], reasons_to_doubt: list[str]) -> Status:
@@ -69,23 +80,43 @@ def _observed(library: Library) -> set[tuple[str, ...]]:
 
 def _severity(cell: Cell, strict: bool) -> int:
     """Declaring a failure as known does not mend it, so it weighs as much as a new one."""
-    return {"pass": 0, "stale": 0, "should": int(strict)}.get(cell.state, 2)
+    if cell.result.verdict == "pass":
+        return 0
+    return int(strict) if cell.result.level == "should" and cell.result.faults else 2
 
 
 def _verdicts(
-    algorithm: str, before: Mapping[str, Cell], after: Mapping[str, Cell], strict: bool
+    algorithm: str, before: Mapping[str, Cell], after: Mapping[str, Cell], strict: bool, whole: bool
 ) -> Iterator[Difference]:
     for clause in in_spec_order([*before, *after]):
         old, new = (
             wording.LABELS[side[clause].state] if clause in side else _MISSING for side in (before, after)
         )
-        comparable = all(
-            clause in side and side[clause].result.verdict != "unchecked" for side in (before, after)
-        )
-        worse = comparable and _severity(after[clause], strict) > _severity(before[clause], strict)
+        first, second = before.get(clause), after.get(clause)
+        worse, evidence = False, wording.evidence(second.result) if second else []
+        if second and second.result.verdict == "unchecked":
+            worse = whole and _lost_sight(first, second)
+        elif first and second and first.result.verdict != "unchecked":
+            worse = _severity(second, strict) > _severity(first, strict)
+            if not worse and _severity(second, strict) and (other := _other_faults(first, second, strict)):
+                worse, new = True, f"{new}, differently"
+                evidence = [*evidence, *(f"New: {fault}" for fault in other)]
+        elif second:
+            worse = clause.startswith(PIN_PREFIX) and second.state == "fail"
         if old != new or worse:
-            evidence = tuple(wording.evidence(after[clause].result)) if worse else ()
-            yield Difference(algorithm, "verdict", clause, old, new, worse, evidence)
+            yield Difference(algorithm, "verdict", clause, old, new, worse, tuple(evidence) if worse else ())
+
+
+def _lost_sight(before: Cell | None, after: Cell) -> bool:
+    if before and before.result.verdict != "unchecked":
+        return before.result.verdict != "error"
+    return after.state == "lost" and not (before and before.state == "lost")
+
+
+def _other_faults(before: Cell, after: Cell, strict: bool) -> list[str]:
+    old = {fault for result in before.results for fault in result.faults}
+    new = [fault for result in after.results for fault in result.faults]
+    return [fault for fault in new if old and fault not in old and (strict or not fault.endswith(SHOULD))]
 
 
 def _values(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rlconform.findings import Measured
 from rlconform.report import wording
-from rlconform.results import Gate, Result, Results
+from rlconform.results import Gate, Result, Results, Status
 from rlconform.spec import ALGORITHMS, CLAUSES
 
 _WORST_FIRST = list(wording.MARKS)
@@ -65,6 +65,20 @@ class Library:
     @property
     def complete(self) -> bool:
         return all(results.complete for results in self.runs)
+
+    @property
+    def doubt(self) -> str:
+        """In a word, why its cells do not tell the whole story: they may all be passes."""
+        if not self.complete:
+            return "incomplete"
+        doubtful = [
+            results
+            for results in self.runs
+            if not results.run.absent
+            and (results.results or not results.gates)
+            and results.status in (Status.ERROR, Status.INCONCLUSIVE)
+        ]
+        return wording.standing(doubtful[0]).lower() if doubtful else ""
 
 
 def libraries(runs: Iterable[Results]) -> list[Library]:

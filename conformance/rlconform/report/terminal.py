@@ -18,13 +18,13 @@ _WIDTH = 110
 _INDENT = " " * 6
 _LABEL_WIDTH = 11
 _COLOURS = {
-    **dict.fromkeys(("fail", "stale", "error"), "red"),
+    **dict.fromkeys(("fail", "stale", "lost", "error"), "red"),
     **dict.fromkeys(("unchecked", "inapplicable")),
     "pass": "green",
     "unverified": "yellow",
 }
 # The states that the summary lists by their reasons, with their labels.
-_ROWS = {"unverified": "unverified", "unchecked": "unchecked", "inapplicable": "n/a"}
+_ROWS = {"lost": "lost", "unverified": "unverified", "unchecked": "unchecked", "inapplicable": "n/a"}
 
 
 def heading(run: Run) -> str:
@@ -38,7 +38,11 @@ def section(
 ) -> str:
     """One algorithm: its summary, then each result that needs attention, or under `verbose` each one."""
     blocks = ["\n".join(_summary(results, fingerprint, strict))]
-    shown = [result for result in results if verbose or wording.state(result) not in ("pass", *_ROWS)]
+    shown = [
+        result
+        for result in results
+        if verbose or wording.state(result) not in ("pass", *_ROWS) or (result.note and not result.lost)
+    ]
     # One crash is the error of every clause that the trial was to judge, and is told once.
     groups = defaultdict(list)
     for result in shown:
@@ -83,6 +87,9 @@ def _summary(results: Sequence[Result], fingerprint: Fingerprint | None, strict:
         reasons = wording.by_message(result for result in results if wording.state(result) == state)
         for index, (reason, clauses) in enumerate(reasons.items()):
             yield _row("" if index else label, f"{wording.by_family(clauses)}: {reason}")
+        if state == "lost" and reasons:
+            notes = [result.note for result in results if result.lost and result.note]
+            yield _row("", f"{notes[0] if notes else ''} If this is meant, run with --accept.".strip())
     if fingerprint and fingerprint.dialect:
         yield _row("dialect", wording.settings(fingerprint.dialect))
     if fingerprint and fingerprint.values:
@@ -93,7 +100,7 @@ def _row(label: str, text: str) -> str:
     lines = textwrap.wrap(
         printable(text), _WIDTH - len(_INDENT) - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False
     )
-    label = style(label.ljust(_LABEL_WIDTH), fg=_COLOURS.get(label), dim=label not in ("pass", "unverified"))
+    label = style(label.ljust(_LABEL_WIDTH), fg=_COLOURS.get(label), dim=not _COLOURS.get(label))
     return _INDENT + label + f"\n{_INDENT}{' ' * _LABEL_WIDTH}".join(lines)
 
 

@@ -5,18 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from rlconform.findings import Measured
-from rlconform.results import PIN_PREFIX, Gate, Result, Results, Run, Status
+from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Gate, Result, Results, Run, Status
 from rlconform.spec import CLAUSES
 from rlconform.versions import ALWAYS_RECORDED
 
 MARKS = {
     "fail": "✗",
     "stale": "↺",
+    "lost": "⊘",
     "error": "!",
     "unexplained": "?",
     "unverified": "◌",
     "should": "△",
     "known": "◆",
+    "accepted": "◇",
     "pass": "✓",
     "unchecked": "○",
     "inapplicable": "–",
@@ -26,9 +28,14 @@ MARKS = {
 LABELS = {state: state for state in MARKS} | {
     "should": "failed SHOULD",
     "stale": "stale known failure",
+    "lost": "no longer seen",
     "unverified": "core unverified",
+    "accepted": "accepted as unseen",
     "inapplicable": "not applicable",
 }
+
+HARMLESS = ("should", "known", "accepted", "pass", "unchecked", "inapplicable")
+"""The states that leave a run its status of 0."""
 
 # Control characters would drive a terminal, and XML cannot hold them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -42,8 +49,12 @@ def state(result: Result, strict: bool = False) -> str:
     """The verdict, with its kinds told apart by what they mean for the run."""
     if result.stale:
         return "stale"
+    if result.lost:
+        return "lost"
+    if result.required:
+        return "unverified"
     if result.verdict == "unchecked":
-        return "unverified" if result.required else "unchecked" if result.applies else "inapplicable"
+        return "accepted" if result.reason else "unchecked" if result.applies else "inapplicable"
     return "should" if result.verdict == "fail" and not result.blocks(strict) else result.verdict
 
 
@@ -71,6 +82,8 @@ def by_message(results: Iterable[Result]) -> dict[str, list[str]]:
 
 
 def requirement(clause: str) -> str:
+    if clause == ALGORITHM_PIN:
+        return "a script must stay the algorithm that it was accepted as"
     if clause.startswith(PIN_PREFIX):
         return "a pinned dialect must not change"
     return CLAUSES[clause].requirement if clause in CLAUSES else ""
@@ -79,7 +92,7 @@ def requirement(clause: str) -> str:
 def evidence(result: Result) -> list[str]:
     """What was seen, what explains it and where to look."""
     lines = [*result.message.splitlines(), result.diagnosis]
-    if result.stale:
+    if result.stale and result.verdict == "pass":
         lines.append(
             f"This passes, but is listed as a known failure ({result.reason}). Remove it from the list."
         )
@@ -87,7 +100,7 @@ def evidence(result: Result) -> list[str]:
         lines.append("This is a core clause: no run conforms until training has been seen to decide it.")
     elif result.reason:
         lines.append(f"Known: {result.reason}")
-    return [line for line in (*lines, result.location) if line]
+    return [line for line in (*lines, result.note, result.location) if line]
 
 
 def failure_text(result: Result) -> str:
@@ -149,7 +162,9 @@ def standing(results: Results) -> str:
         return "Absent"
     if not results.complete:
         return "Incomplete"
-    if results.status is Status.CONFORMS and any(result.verdict == "known" for result in results.results):
+    if results.status is Status.CONFORMS and any(
+        state(result) in ("known", "accepted") for result in results.results
+    ):
         return "No new failure"
     return {
         Status.CONFORMS: "Conforms",
@@ -175,12 +190,13 @@ def conclusion(results: Results) -> str:
         seen.cut_short for seen in results.fingerprints if seen.algorithm and seen.cut_short
     )
     outcome = f"{standing(results)}: {'; '.join(filter(None, parts)) or 'nothing was checked'}."
-    return " ".join([outcome, *(_not_verified(results) if results.status is Status.INCONCLUSIVE else ())])
+    in_doubt = results.status is Status.INCONCLUSIVE or any(result.lost for result in results.results)
+    return " ".join([outcome, *(_not_verified(results) if in_doubt else ())])
 
 
 def _not_verified(results: Results) -> Iterator[str]:
     """What stands between an inconclusive run and conforming. Clauses are named in full, for a search."""
-    doubts = [result for result in results.results if result.required or result.verdict == "unexplained"]
+    doubts = [result for result in results.results if state(result) in ("lost", "unverified", "unexplained")]
     for algorithm in dict.fromkeys(result.algorithm for result in doubts):
         reasons = by_message(result for result in doubts if result.algorithm == algorithm)
         gaps = (f"{', '.join(clauses)} ({_in_a_line(reason)})" for reason, clauses in reasons.items())

@@ -19,15 +19,24 @@ _RunStep = Callable[[Step, int], Judgement]
 
 
 def run_check(
-    subject: Subject, settings: Settings, write: Callable[..., None], show_output: bool = False
+    subject: Subject,
+    settings: Settings,
+    write: Callable[..., None],
+    show_output: bool = False,
+    accept: Callable[[Sequence[Judgement], Settings], Settings] | None = None,
 ) -> None:
-    """Pass `write` the `Run` line, and then each algorithm's lines as soon as they are settled."""
+    """Pass `write` the `Run` line, and then each algorithm's lines as soon as they are settled.
+
+    `accept` gives new settings for a whole run, so its lines wait for the end.
+    """
     name = name_of(subject)
+    settings = settings.judging("check", name)
     with _opened(subject, settings, show_output) as (plan, run_step):
         algorithms = settings.algorithms or tuple(plan.steps)
-        for algorithm in algorithms:
+        for algorithm in settings.algorithms or ([] if accept else settings.accepted_algorithms):
             if algorithm not in plan.steps:
-                raise UsageError(f"{name} has no {algorithm}: it offers {', '.join(plan.steps)}.")
+                before = "" if settings.algorithms else " It had when it was last accepted."
+                raise UsageError(f"{name} has no {algorithm}: it offers {', '.join(plan.steps)}.{before}")
         write(
             Run(
                 subject=name,
@@ -38,14 +47,23 @@ def run_check(
                 strict=settings.strict,
             )
         )
-        for algorithm in algorithms:
-            steps = plan.steps[algorithm]
-            judgements: list[Judgement] = []
-            try:
-                for step in steps:
-                    judgements.append(run_step(step, settings.seed))
-            finally:
-                write(*conclude(_settled(algorithm, judgements, steps[len(judgements) :]), settings))
+        waiting: list[Judgement] = []
+        try:
+            for algorithm in algorithms:
+                steps = plan.steps[algorithm]
+                judgements: list[Judgement] = []
+                try:
+                    for step in steps:
+                        judgements.append(run_step(step, settings.seed))
+                finally:
+                    waiting.append(_settled(algorithm, judgements, steps[len(judgements) :]))
+                if not accept:
+                    write(*conclude(waiting.pop(), settings))
+            if accept:
+                settings = accept(waiting, settings)
+        finally:
+            for judgement in waiting:
+                write(*conclude(judgement, settings))
 
 
 def name_of(subject: Subject) -> str:
@@ -86,4 +104,6 @@ def _settled(algorithm: str, judgements: list[Judgement], pending: Sequence[Step
         for finding in judgement.findings
         if finding.verdict != "pass" or finding.clause not in unsettled
     ]
+    if pending:
+        judgement.cut_short = f"{algorithm} was interrupted"
     return judgement

@@ -54,12 +54,13 @@ def run_trial(trial: Trial, adapter: type[Adapter], algorithm: str, seed: int) -
         raise
     except BaseException as error:
         return _crashed(algorithm, clauses, error)
-    # Here the algorithm is declared, not inferred, so what the spec does not reproduce is a failure.
-    findings = [
-        replace(finding, verdict="fail") if finding.verdict == "unexplained" else finding
-        for finding in judgement.findings
-    ]
-    return replace(judgement, findings=findings)
+    return replace(judgement, findings=list(map(_held_to_the_spec, judgement.findings)))
+
+
+def _held_to_the_spec(finding: Finding) -> Finding:
+    """Here the algorithm is declared, not inferred, so what the spec does not reproduce is a failure."""
+    verdict = "fail" if finding.verdict == "unexplained" else finding.verdict
+    return replace(finding, verdict=verdict, behind=tuple(map(_held_to_the_spec, finding.behind)))
 
 
 def _crashed(algorithm: str, clauses: list[str], error: BaseException) -> Judgement:

@@ -5,7 +5,7 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const wanted = {
   "": () => true,
   problem: (state) => !["pass", "unchecked", "inapplicable"].includes(state),
-  unchecked: (state) => ["unchecked", "unverified"].includes(state),
+  unchecked: (state) => ["unchecked", "unverified", "lost", "accepted"].includes(state),
 };
 
 function rowMatches(row, { show, text }) {
