@@ -11,7 +11,7 @@ PAGE = (ROOT / "docs/adapters.md").read_text(encoding="utf-8")
 
 
 def assert_conforms(findings, *clauses):
-    assert [finding for finding in findings.values() if finding.verdict not in ("pass", "unchecked")] == []
+    assert [finding for finding in findings.values() if finding.objects] == []
     passed = {clause for clause, finding in findings.items() if finding.verdict == "pass"}
     assert len(passed) >= 18
     assert passed >= set(clauses)

@@ -247,7 +247,9 @@ def device(subject: Subject) -> Iterator[Finding]:
         except Unsupported as reason:
             # A move to where it already is can expose a fault, but proves nothing.
             _move(run, torch.device("cpu"))
-            raise Unsupported(f"{reason}{'' if gpu else '; there is no GPU here'}") from reason
+            if gpu:
+                raise
+            raise Unseen(f"{reason}; there is no GPU here") from reason
         _require_learning(run, learners, "the move", history=_has_history(run.steps))
     except _Lost as lost:
         yield Finding("state.device", "fail", str(lost), lost.diagnosis)
