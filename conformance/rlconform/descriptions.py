@@ -18,12 +18,14 @@ _STEADY = (
     r"|lie in \[.*?\]"
 )
 _ANY_NUMBER = re.compile(rf"({_STEADY})|(?<![\w.]){_NUMBER}(?!\w)")
-_FRACTION = re.compile(r"[-−]?\d+\.\d+(?:e[-+]?\d+)?")
+_FRACTION = re.compile(r"[-−]?\d+(?:\.\d+(?:e[-+]?\d+)?|e-\d+)")
+_BATCH_SIZE = re.compile(r"(?<=\()\d+(?=,)")
 
 
 def describe_failure(message: str, diagnosis: str, should: bool) -> str:
     """Such as "nothing is bootstrapped on # of # truncated rows | This matches ..."."""
-    return f"{_masked(message)} | {_FRACTION.sub('#', diagnosis) or 'no diagnosis'}{SHOULD * should}"
+    diagnosis = _BATCH_SIZE.sub("#", _FRACTION.sub("#", diagnosis))
+    return f"{_masked(message)} | {diagnosis or 'no diagnosis'}{SHOULD * should}"
 
 
 def describe_gap(reason: str) -> str:
@@ -34,4 +36,9 @@ def _masked(message: str) -> str:
     message = _EXAMPLE.sub("", " ".join(message.split()))
     message = _ALL_TENSORS.sub("all", message)
     message = _VECTOR.sub("[#]", _ADDRESS_OR_PATH.sub("#", message))
-    return _ANY_NUMBER.sub(lambda match: match[1] or "#", message)
+    return _ANY_NUMBER.sub(lambda match: _FRACTION.sub(_rounded, match[1] or "#"), message)
+
+
+def _rounded(fraction: re.Match[str]) -> str:
+    """Short of where the rounding of a fit shows: a λ of 0 comes out as 4e-09."""
+    return f"{round(float(fraction[0].replace('−', '-')), 4) + 0:.3g}"

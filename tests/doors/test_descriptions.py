@@ -22,6 +22,7 @@ def describe(message):
         ("changed log_alpha from -0.0400 to 0.0000", "changed log_alpha from 0.1202 to 0.0000"),
         ("<Net at 0x7f3a> in '/tmp/a1/agent.pt'", "<Net at 0x55e0> in '/var/tmp/zz/agent.pt'"),
         (SHARED.format(6, 6), SHARED.format(8, 8)),
+        ("γ = 0.87 and λ = -3.832e-09", "γ = 0.8701 and λ = 4e-08"),
     ],
 )
 def test_what_changes_with_the_seed_or_the_machine_is_left_out(one, other):
