@@ -149,6 +149,9 @@ class _Block:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         leave, self._leave = self._leave, self._leave_in_place
+        session = self._audit._session
+        if isinstance(error, Exception) and session and session.forgive_crash():
+            error = SeenEnough()
         return leave(error)
 
     def _enter_in_place(self, why: str | None) -> None:

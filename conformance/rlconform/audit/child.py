@@ -109,7 +109,6 @@ class _Run:
             stop=lambda: self._end("stopped"),
             between_steps=self._end_if_overdue,
             seed=plan.seed,
-            push_actions=not plan.conditions.own_limit,
         )
 
     def start(self) -> NoReturn:
@@ -123,8 +122,8 @@ class _Run:
             except SystemExit as request:
                 self._exit(request.code)
             except BaseException as error:
-                if self._session.recorder.pushing:
-                    self._end("stopped")  # the actions that it crashed on were ours
+                if self._session.forgive_crash():
+                    self._end("stopped")
                 sys.stderr.write(_traceback_of_script(error))
                 self._end(
                     "crashed",

@@ -110,6 +110,8 @@ class Environments:
 
     def _reset_time_limit(self, reset: Original, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
         """Tell the probe below when this wrapper will truncate, so that the two always agree."""
+        if self._stage.recorder.hurrying and wrapper in self._own_limits:
+            _set_limit(wrapper, self._own_limits[wrapper])  # a budget of episodes must outlast a warm-up
         limits = self._stage.limits
         outer = limits.around
         if wrapper._max_episode_steps:

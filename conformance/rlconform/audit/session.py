@@ -20,6 +20,7 @@ from rlconform.audit.workers import keep_workers_in_sight
 from rlconform.checks import judge
 from rlconform.checks.sheet import is_recorded
 from rlconform.evidence import Recorder
+from rlconform.evidence.last_stage import PATIENCE
 from rlconform.findings import Finding, Judgement
 from rlconform.spec import clauses_for
 
@@ -44,13 +45,12 @@ class Session:
         stop: Callable[[], None],
         between_steps: Callable[[], None] = lambda: None,
         seed: int = 0,
-        push_actions: bool = False,
     ) -> None:
         own = conditions.own_limit
         self.at_own_limit = budget = own and (Replayed if own.rows == "replayed" else InRollouts)(
             own.coinciding
         )
-        self.recorder = Recorder(self._have_enough, seed=seed, push_actions=push_actions, budget=budget)
+        self.recorder = Recorder(self._have_enough, seed=seed, patience=0 if own else PATIENCE, budget=budget)
         if budget:
             budget.recording = self.recorder.recording
         self.stage = Stage(self.recorder, conditions, self._after_environment_step)
@@ -84,6 +84,11 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.patches.close()
 
+    def forgive_crash(self) -> bool:
+        """A crash in the last stage may come of actions that the code did not choose, and is only a stop."""
+        self._enough |= self.recorder.pushing
+        return self.recorder.pushing
+
     def judge(self, algorithm: str | None, interrupted: bool = False) -> Judgement:
         """End the recording, and give the verdicts on it or a statement of why there can be none."""
         self._recording.close()
@@ -92,6 +97,7 @@ class Session:
         if statement := self._nothing_to_judge():
             return Judgement(None, summary=statement)
         recording = self.recorder.recording
+        recording.finished = not (self._enough or interrupted)
         if self.at_own_limit:
             recording.backwards = self.at_own_limit.worth_judging()
         # torch keeps its modes per thread, and the caller may be deep inside the script's `no_grad`.

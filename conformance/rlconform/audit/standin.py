@@ -148,9 +148,9 @@ class StandIn:
     def _episode(self, stage: Stage) -> tuple[int | None, int]:
         """The probe's time limit, and for how long it leaves the end of an episode to the script."""
         own, limit = stage.conditions.own_limit, min(stage.limits.around, default=None)
-        if own is None:
+        if own is None and not stage.recorder.hurrying:
             return limit or (TIME_LIMIT if self._five_values else None), 0  # four values cannot tell of one
-        if self._probe.number in own.idle:
+        if own and self._probe.number in own.idle:
             return limit if limit and limit < TIME_LIMIT else None, 0
         return limit if limit and limit <= _FURTHEST_LIMIT else None, LONG_EPISODE
 

@@ -32,7 +32,7 @@ def check_bounds(run: Run, sheet: Sheet, *, unsquashed: bool) -> None:
         _check_choices(run, sheet)
         return
     low, high = run.bounds
-    pushed = [action for action in run.recording.pushed_actions if action.shape == low.shape]
+    pushed = list(run.recording.pushed.actions) if run.recording.pushed else []
     actions = np.vstack([run.experience.action, *pushed])
     excess = np.maximum(low - actions, actions - high).max(1)
     outside = excess > 1e-5 * (high - low).max()
@@ -95,7 +95,8 @@ def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
         _without_bounds(run, "data.action-scale", sheet)
         return
     low, high = run.bounds
-    pushed = np.array([action for action in run.recording.pushed_actions if action.shape == low.shape])
+    stage = run.recording.pushed
+    pushed = np.array(stage.actions if stage and stage.followed else [])
     if len(pushed) < 16:
         sheet.unchecked("data.action-scale", "the policy was not seen acting at the ends of its range")
         return

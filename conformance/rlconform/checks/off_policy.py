@@ -8,6 +8,8 @@ from rlconform.checks import (
     bellman,
     critic,
     leaks,
+    new_rows,
+    noise_independence,
     optim,
     replay_data,
     smoothing,
@@ -16,6 +18,7 @@ from rlconform.checks import (
     target,
     temperature,
     twins,
+    who_acts,
 )
 from rlconform.checks.reading.bootstrap import Lesson, lessons_of, steps_ahead
 from rlconform.checks.reading.off_policy import OffPolicy
@@ -24,7 +27,7 @@ from rlconform.checks.sheet import Sheet
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.weights import Weight
 
-_ACTING = "data.action-bounds data.action-scale explore.noise"
+_ACTING = "data.action-bounds data.action-scale explore"
 
 
 def check_critics(reading: OffPolicy, sheet: Sheet) -> list[Lesson]:
@@ -114,6 +117,8 @@ def _step_order(reading: OffPolicy, alpha: Weight | None, sheet: Sheet) -> None:
 
 def check(reading: OffPolicy, sheet: Sheet) -> None:
     lessons = check_critics(reading, sheet)
+    with sheet.attempting("policy.acts"):
+        who_acts.check(reading.run, sheet, reading)
     in_actor: list[actor.TemperatureUse] = []
     with sheet.attempting("actor.objective actor.entropy"):
         in_actor = actor.check(reading, sheet)
@@ -128,6 +133,8 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     check_steps(reading, [update.backward for update in reading.actor_updates], sheet)
     with sheet.attempting(_ACTING):
         _check_acting(reading, sheet)
+    with sheet.attempting("data.new-rows"):
+        new_rows.check(reading, sheet)
     excuse_consequences(sheet)
 
 
@@ -135,6 +142,7 @@ def _check_acting(reading: OffPolicy, sheet: Sheet) -> None:
     if reading.run.recording.log.offline:
         sheet.inapplicable(_ACTING, "the data is offline")
         return
+    noise_independence.check(reading.run, sheet, None if sheet.algorithm == "sac" else reading)
     noise = None if sheet.algorithm == "sac" else acting.check_noise(reading, sheet)
     acting.check_bounds(reading.run, sheet, unsquashed=sheet.dialect.get("tanh-term") == "unsquashed")
     acting.check_trained_range(reading, sheet)
@@ -159,7 +167,9 @@ def excuse_consequences(sheet: Sheet) -> None:
     sheet.excuse("data.action-scale", "data.transition")
     sheet.excuse("critic.all-trained", "sync.period", "target.bellman", "actor.objective")
     sheet.excuse("actor.isolation", "sync.period")
-    sheet.excuse("data.transition", "data.autoreset", "data.final-observation", "target.next-action")
+    sheet.excuse(
+        "data.transition", "data.autoreset", "data.final-observation", "data.new-rows", "target.next-action"
+    )
     sheet.excuse(
         "critic.loss",
         "target.bellman",

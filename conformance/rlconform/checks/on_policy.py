@@ -7,11 +7,13 @@ from rlconform.checks import (
     advantages,
     greedy,
     minibatches,
+    noise_independence,
     optim,
     ratio,
     replay_data,
     surrogate,
     value_loss,
+    who_acts,
 )
 from rlconform.checks.reading.on_policy import Round
 from rlconform.checks.reading.steps import climbs
@@ -44,6 +46,9 @@ def check(rounds: list[Round], sheet: Sheet) -> None:
     with sheet.attempting("data.action-bounds data.action-scale"):
         acting.check_bounds(run, sheet, unsquashed=sheet.dialect.get("policy-family") != "beta")
         acting.check_reach(run, None, sheet)
+    with sheet.attempting("policy.acts explore.independent"):
+        who_acts.check(run, sheet)
+        noise_independence.check(run, sheet)
     boundaries = ("gae.terminal", "gae.truncation", "gae.episode-cut", "gae.returns")
     sheet.excuse(
         "data.transition",

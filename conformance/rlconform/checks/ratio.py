@@ -72,7 +72,7 @@ def check(rounds: list[Round], sheet: Sheet) -> Sampler | None:
         _actions(run, every, sheet)
         _policy(every[0], sheet)
     else:
-        sheet.unchecked("ppo.ratio policy data.transition", _UNREAD)
+        sheet.unchecked("ppo.ratio policy.squash policy.sum-dims policy.std-range data.transition", _UNREAD)
     return every[0].sampler if every else None
 
 

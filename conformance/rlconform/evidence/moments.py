@@ -57,7 +57,8 @@ class History:
 
     @property
     def keeps_being_lost(self) -> bool:
-        return len(self._brief) > 1 and not self.kept
+        brief, present = self._brief, self.present
+        return len(brief) > 1 and present.steps <= 2 * max(life.steps for life in brief) and not self.kept
 
 
 class Moments:

@@ -22,8 +22,8 @@ from rlconform.evidence import gradients
 from rlconform.evidence.budget import Budget
 from rlconform.evidence.experience import Step, Watched, flat_action
 from rlconform.evidence.graph import Call
+from rlconform.evidence.last_stage import LastStage
 from rlconform.evidence.probe import TIME_LIMIT, ProbeEnv, probe_dataset
-from rlconform.evidence.push import Push
 from rlconform.evidence.recording import Backward, Clip, OptimiserStep, Recording
 from rlconform.evidence.source import current_place
 from rlconform.evidence.tape import Tape
@@ -46,7 +46,7 @@ def _stop() -> None:
 class Recorder:
     """Records the training that this thread does on the environments and data given out by this object.
 
-    The run is left bit-identical, unless `push_actions` adds a last stage, described in `push.py`.
+    The run is left bit-identical, unless `patience` allows it a `LastStage` of up to so many steps.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Recorder:
         on_enough: Callable[[], None] | None = None,
         *,
         seed: int = 0,
-        push_actions: bool = False,
+        patience: int = 0,
         budget: Budget | None = None,
     ) -> None:
         self.recording = Recording()
@@ -63,8 +63,8 @@ class Recorder:
         self.guard = Guard()
         self._tape = Tape(self.recording.weights, self._called, self.guard)
         self._budget = budget or Budget()
-        self._may_push = push_actions
-        self._push: Push | None = None
+        self._patience = patience
+        self._stage: LastStage | None = None
         self._env_numbers = count()
         self._first_probes: deque[ProbeEnv] = deque(maxlen=256)
         self._new_calls: deque[Call] = deque(maxlen=_CALLS_BETWEEN_UPDATES)
@@ -100,7 +100,12 @@ class Recorder:
     @property
     def pushing(self) -> bool:
         """The recording is whole, and the actions now sent are not those that the subject chose."""
-        return self._push is not None
+        return self._stage is not None
+
+    @property
+    def hurrying(self) -> bool:
+        """The last stage is waiting for something, and training is only going through the motions."""
+        return self._stage is not None and self._stage.hurrying
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -126,6 +131,8 @@ class Recorder:
 
     def watch(self, env: gymnasium.Env) -> gymnasium.Env:
         self._expect(env.action_space)
+        if not isinstance(env, ProbeEnv):
+            self._patience = 0  # a real environment gets no action that the subject did not choose
         return Watched(env, next(self._env_numbers), self.guard(self._stepped), self.recording.log)
 
     def dataset(self, observation_space: spaces.Space, action_space: spaces.Space, steps: int) -> Arrays:
@@ -156,8 +163,8 @@ class Recorder:
     def _stepped(self, step: Step) -> None:
         if self._suspensions or self._thread is None:
             return
-        if self._push is not None:
-            if step.action is not None and self._push.stepped(step.action):
+        if self._stage is not None:
+            if step.action is not None and self._stage.stepped(step):
                 self._finish()
             return
         self.recording.log.entries.append(step._replace(time=next(self._tape.clock)))
@@ -173,7 +180,7 @@ class Recorder:
 
     @property
     def _watching(self) -> bool:
-        return threading.get_ident() == self._thread and not self._suspensions and self._push is None
+        return threading.get_ident() == self._thread and not self._suspensions and self._stage is None
 
     def _listen(self) -> None:
         """Imports and the building of networks are left alone: taping starts with the first use of either."""
@@ -192,8 +199,8 @@ class Recorder:
 
     def _linear(self, linear: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def watched(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-            if self._push is not None:
-                return self._push.pushed(linear(input, weight, bias))
+            if self._stage is not None:
+                return self._stage.linear(linear, input, weight, bias)
             if not self._watching or not self._budget.taping or self.recording.log.action_space is None:
                 return linear(input, weight, bias)
             self._started = True
@@ -206,6 +213,8 @@ class Recorder:
 
     def _backward(self, backward: Callable[..., None]) -> Callable[..., None]:
         def watched(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> None:
+            if self._stage and self.hurrying:
+                return self._stage.skip_backward()
             if not self._watching:
                 return backward(tensors, grad_tensors, *args, **kwargs)
             with self._passing_backward(tensors, grad_tensors):
@@ -271,6 +280,8 @@ class Recorder:
     def _before_step(self, optimiser: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if threading.get_ident() != self._thread:
             return
+        if self._stage and self.hurrying:
+            self._stage.skip_step(optimiser)
         watching = self._watching
         self._suspensions += 1
         self._listen()
@@ -314,14 +325,14 @@ class Recorder:
         if self._on_enough is None or not self._budget.spent or self.recording.moments.in_doubt:
             return
         self._keep_calls()
-        if self._may_push:
-            self._push = Push.after(self.recording)
-            self._listen()
-        if self._push is None:
+        if self._patience:
+            with self.suspended():
+                self._stage = LastStage.after(self.recording, self._patience)
+        if self._stage is None:
             self._finish()
 
     def _finish(self) -> None:
-        on_enough, self._on_enough, self._push = self._on_enough, None, None
+        on_enough, self._on_enough, self._stage = self._on_enough, None, None
         if on_enough is not None:
             on_enough()
 

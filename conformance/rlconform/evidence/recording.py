@@ -64,6 +64,28 @@ class Clip:
 
 
 @dataclass(eq=False)
+class Pushed:
+    """What the environments that are trained on received in the last stage."""
+
+    actions: deque[np.ndarray]  # the latest that came after a push
+    steps: int = 0
+    asked: int = 0  # steps before which the trained policy was asked, and so pushed
+    heads: set[Weight | None] = field(default_factory=set)  # the layers that were pushed
+    followed: bool = False  # the actions went along
+    outdated: int = 0  # steps before which a network was asked that has nothing from training
+    stale: bool = False  # it held a trained network's first weights
+    waited_out: bool = False
+
+
+@dataclass(eq=False)
+class LateDraws:
+    """What a replay handed out in the last stage, where the tape had shown no new rows."""
+
+    steps: int = 0  # collected in that stage, at its latest batch
+    new_rows_kept: bool = False
+
+
+@dataclass(eq=False)
 class Recording:
     log: Log = field(default_factory=Log)
     weights: Weights = field(default_factory=Weights)
@@ -72,7 +94,9 @@ class Recording:
     optimiser_steps: list[OptimiserStep] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
     moments: Moments = field(default_factory=Moments)
-    pushed_actions: list[np.ndarray] = field(default_factory=list)  # received while the policy was saturated
+    pushed: Pushed | None = None
+    late_draws: LateDraws | None = None
+    finished: bool = False  # the subject came to its own end
     forgot_calls: bool = False  # a long warm-up made more than are kept
     steps: int = 0  # of environments
     updates: int = 0  # optimiser steps
@@ -93,7 +117,9 @@ class Recording:
             backwards=[backward for backward in self.backwards if backward.time < time],
             optimiser_steps=optimiser_steps,
             clips=[clip for clip in self.clips if clip.time < time],
-            pushed_actions=[],
+            pushed=None,
+            late_draws=None,
+            finished=False,
             steps=self.steps - later_steps,
             updates=len(optimiser_steps),
         )

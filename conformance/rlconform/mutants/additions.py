@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,10 @@ def reinitialised(network: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Linear):
             layer.reset_parameters()
     return network
+
+
+def copied(network: nn.Module) -> nn.Module:
+    return deepcopy(network).eval()
 
 
 def sharing(target: nn.Module, online: nn.Module, tensors: int | None = None) -> nn.Module:

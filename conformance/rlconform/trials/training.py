@@ -30,6 +30,7 @@ _ACTION_SPACES = {
     "bits": lambda: spaces.MultiBinary(3),
 }
 _DATASET_STEPS = 600
+_PATIENCE = 96  # steps for the trained policy to be seen acting, long after the warm-up that it was told
 # No value is a default, a round number or another's square, so an ignored or misplaced option shows.
 _COMMON: dict[str, Any] = {
     "hidden": (24, 24),
@@ -82,7 +83,8 @@ class _Training:
         budget = Budget(
             taped_passes=self.passes, acting_steps=self.acting_steps, most_updates=3 * self.passes
         )
-        with Recorder(seed=seed, push_actions=self.plain, budget=budget) as recorder, suppress(SeenEnough):
+        patience = _PATIENCE if self.plain else 0
+        with Recorder(seed=seed, patience=patience, budget=budget) as recorder, suppress(SeenEnough):
             dataset = (
                 recorder.dataset(observations, actions(), _DATASET_STEPS) if algorithm == "crr" else None
             )
@@ -122,7 +124,10 @@ class _Training:
         if algorithm == "ppo":
             return int((3 if self.plain else 1) * options["rollout_steps"])
         return int(
-            options["warmup_steps"] + self.acting_steps + 3 * self.passes * options.get("num_envs", 1) + 64
+            options["warmup_steps"]
+            + self.acting_steps
+            + 3 * self.passes * options.get("num_envs", 1)
+            + _PATIENCE
         )
 
 
@@ -188,7 +193,7 @@ TRIALS: tuple[Trial, ...] = (
         "rounds",
         _OFF_POLICY,
         "data.fresh-batch data.autoreset data.final-observation data.transition "
-        "target.terminal target.truncation temperature.target",
+        "data.new-rows target.terminal target.truncation temperature.target explore.independent",
         _Training(
             {
                 "num_envs": 2,
@@ -217,7 +222,7 @@ TRIALS: tuple[Trial, ...] = (
     _trial(
         "wandering noise",
         "td3 ddpg",
-        "explore.noise",
+        "explore.noise explore.independent",
         _Training(
             {"noise_process": "ornstein-uhlenbeck", "train_every": 16},
             passes=6,

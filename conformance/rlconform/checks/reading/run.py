@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlconform.evidence.experience import Experience
+from rlconform.evidence.following import steps_chosen
 from rlconform.evidence.graph import Call, Node, calls_behind
 from rlconform.evidence.identity import UNKNOWN, Identifier, Rows
 from rlconform.evidence.recording import Backward, OptimiserStep, Recording
@@ -41,6 +42,10 @@ class Run:
     def steps(self, call: Call) -> np.ndarray:
         """The step that began at each row's observation; −1 where there is none."""
         return lookup(self.experience.step_from, self.obs(call))
+
+    def steps_chosen(self, call: Call) -> np.ndarray:
+        """The same, only for steps that were yet to be taken."""
+        return steps_chosen(call, self.experience, self._identifier)
 
     def same_rows(self, one: Call, other: Call) -> bool:
         """Whether two calls were given the same observations, as far as those can be identified."""

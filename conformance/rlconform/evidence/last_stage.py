@@ -1,0 +1,139 @@
+"""What follows a whole recording, in a run that is thrown away.
+
+The policy is pushed, as `push.py` says. If its actions do not go along, or the replay has drawn no new row,
+the stage waits for that, and skips the arithmetic of training to get through a long warm-up quickly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlconform.evidence.experience import Experience, Step
+from rlconform.evidence.following import steps_chosen, training_environments
+from rlconform.evidence.identity import Identifier
+from rlconform.evidence.push import ACTIONS, Push
+from rlconform.evidence.recording import LateDraws, Recording
+from rlconform.evidence.torch_internals import beneath_vmap
+from rlconform.evidence.turnover import HELD_BACK, Turnover
+
+PATIENCE = 30_000  # steps; the longest warm-up in common use is TD3's 25,000
+LONG_LAG = 5_000  # steps; no working copy of a policy or of a replay's new rows waits longer
+_SHORT_WAIT = 256  # steps, where no warm-up or late copy can be the reason
+_IDLE_SHARE = 10  # steps of all environments that are waited for, for each of those trained on
+_LATEST_PASSES = 64
+
+
+class LastStage:
+    def __init__(self, recording: Recording, space: spaces.Box | spaces.Discrete, patience: int) -> None:
+        self._recording, self._patience = recording, patience
+        self._experience = experience = Experience.of(recording.log)
+        self._identifier = Identifier(experience)
+        self._environments = len({entry.env for entry in recording.log.entries})
+        self._trained_on = training_environments(recording, experience)
+        self._push = Push(recording, space, self._environments)
+        self._steps = 0
+        # An actor that climbs a critic marks the algorithms that have a replay and a warm-up.
+        self._replays = any(call.jacobians for call in recording.calls)
+        self._draws = recording.late_draws = LateDraws() if self._awaits_new_rows() else None
+        self._new_rows: dict[bytes, int] = {}
+        self._newest_drawn = -1
+        self._trained = {weight for step in recording.optimiser_steps for weight in step.gradients}
+        self._no_gradients = {weight: torch.zeros_like(weight.tensor) for weight in self._trained}
+
+    @classmethod
+    def after(cls, recording: Recording, patience: int) -> LastStage | None:
+        """None unless an action is one Box or one choice."""
+        space = recording.log.action_space
+        if not isinstance(space, spaces.Box | spaces.Discrete) or recording.log.offline:
+            return None
+        return cls(recording, space, patience)
+
+    @property
+    def hurrying(self) -> bool:
+        return self._steps >= max(ACTIONS, 2 * self._environments)
+
+    def linear(self, linear: Callable[..., Tensor], x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        rows = beneath_vmap(x)[0].numel() // max(1, x.shape[-1])
+        if rows <= self._environments and matrix.ndim == 2:
+            return self._push.pushed(beneath_vmap(matrix)[0], linear(x, matrix, bias), rows)
+        if self._draws and not self._draws.new_rows_kept and torch.is_grad_enabled():
+            self._drew(beneath_vmap(x)[0], self._draws)
+        if not self.hurrying or x.ndim < 2 or matrix.ndim < 2:
+            return linear(x, matrix, bias)
+        return linear(x[..., :1, :], matrix, bias).expand(*x.shape[:-1], -1).clone()
+
+    def skip_backward(self) -> None:
+        """Code that reads or clips gradients must still find some."""
+        for weight, zeros in self._no_gradients.items():
+            if weight.tensor.grad is None:
+                weight.tensor.grad = zeros
+
+    def skip_step(self, optimiser: torch.optim.Optimizer) -> None:
+        for group in optimiser.param_groups:
+            for tensor in group["params"]:
+                tensor.grad = None
+
+    def stepped(self, step: Step) -> bool:
+        """Note a step; True once the stage is over."""
+        assert step.action is not None
+        self._steps += 1
+        trained_on = self._trained_on is None or step.env in self._trained_on
+        self._push.stepped(step.action, trained_on)
+        if trained_on and self._draws:
+            self._new_rows[step.obs] = len(self._new_rows)
+        seen = self._push.seen
+        if not self.hurrying:
+            return False
+        seen.waited_out = seen.steps >= self._patience
+        if seen.waited_out or self._steps >= _IDLE_SHARE * max(self._patience, _SHORT_WAIT):
+            return True
+        awaits_rows = self._draws and not self._draws.new_rows_kept and seen.steps < LONG_LAG
+        return not (awaits_rows or self._awaits_policy())
+
+    def _awaits_policy(self) -> bool:
+        seen = self._push.seen
+        if seen.followed:
+            return len(seen.actions) < ACTIONS and seen.steps < _SHORT_WAIT
+        if seen.steps < _SHORT_WAIT:
+            return True
+        if seen.outdated:
+            return (seen.stale or self._replays) and seen.steps < LONG_LAG
+        return self._replays and (seen.asked > 0 or not self._acted_before)
+
+    @cached_property
+    def _acted_before(self) -> bool:
+        """A policy that was asked on tape, and is not now, has layers that cannot be pushed."""
+        began = self._recording.backwards[0].time
+        last = {call.steps_before: call for call in self._recording.calls if call.head.time > began}
+        calls = list(last.values())[-_LATEST_PASSES:]
+        chosen = (steps_chosen(call, self._experience, self._identifier) for call in calls)
+        envs = {int(env) for steps in chosen for env in self._experience.env[steps[steps >= 0]]}
+        return bool(envs if self._trained_on is None else envs & self._trained_on)
+
+    def _awaits_new_rows(self) -> bool:
+        """Only observations that reach the networks unchanged can be told without the tape."""
+        batches = []
+        for backward in self._recording.backwards if self._replays else ():
+            calls = (head.call for head in backward.gradients if head.call and head.call.inputs)
+            if rows := next(filter(None, map(self._identifier.rows, calls)), None):
+                if not rows.exact:
+                    return False
+                batches.append((backward.time, self._experience.step_from[rows.obs[rows.obs >= 0]]))
+        return bool(batches) and not Turnover.of(self._experience, batches, exact=True).keeps_up
+
+    def _drew(self, batch: Tensor, draws: LateDraws) -> None:
+        if batch.shape[-1] != self._experience.observations.shape[1]:
+            return
+        rows = np.ascontiguousarray(batch.detach().float().numpy(force=True)).reshape(-1, batch.shape[-1])
+        drawn = [self._new_rows[key] for row in rows if (key := row.tobytes()) in self._new_rows]
+        self._newest_drawn = max([self._newest_drawn, *drawn])
+        # A pass on next observations shows a second step from one slot, and an n-step one a later step.
+        apart = HELD_BACK * len(self._trained_on or [0])
+        draws.new_rows_kept = any(row <= self._newest_drawn - apart for row in drawn)
+        draws.steps = len(self._new_rows)
