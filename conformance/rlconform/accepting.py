@@ -208,7 +208,7 @@ class _Acceptance:
             self._file.change(
                 entry, {key: value for key, value in fields.items() if value != getattr(old, key)}
             )
-            lost = [clause for clause in old.passing if clause not in (*record.passing, *record.failing)]
+            lost = [clause for clause in old.passing if clause not in record.decided]
             self._changes.append(f"verified: {len(record.passing)} clauses of {algorithm}")
             self._changes += [f"no longer verified: {algorithm} {clause}" for clause in lost]
 

@@ -56,7 +56,7 @@ class Result(msgspec.Struct, tag="result", frozen=True, kw_only=True, omit_defau
     stale: bool = False  # a known failure of this clause is no longer seen
     applies: bool = True  # false on an `unchecked` clause that speaks of something the code does not have
     required: bool = False  # an `unchecked` core clause that applies, and is not accepted as unseen
-    lost: bool = False  # an `unchecked` clause that was decided when last accepted, or an unseen pin
+    lost: bool = False  # unchecked or a failed SHOULD, and not so when last accepted; or an unseen pin
     note: str = ""  # how the settings bear on this result
     descriptions: tuple[str, ...] = ()  # of each failure, where the message does not give them all
 

@@ -49,6 +49,10 @@ class Verified(msgspec.Struct, frozen=True, kw_only=True):
     passing: tuple[str, ...] = ()
     failing: tuple[str, ...] = ()
 
+    @property
+    def decided(self) -> tuple[str, ...]:
+        return self.passing + self.failing
+
 
 class _File(msgspec.Struct, kw_only=True, rename="kebab"):
     subject: str = ""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rlconform.findings import Finding, Judgement, worst
 from rlconform.objections import NOT_OBSERVED, Objection, findings_by_clause, objections_to
 from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Fingerprint, Result
-from rlconform.settings import KnownFailure, Settings
+from rlconform.settings import KnownFailure, Settings, Verified
 from rlconform.spec import CLAUSES, Clause
 
 _NUMBER = re.compile(r"[-−+]?\b\d[\d.]*(e[-+]?\d+)?")
@@ -29,7 +29,6 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
         return [fingerprint]
     findings, objections = findings_by_clause(judgement), objections_to(judgement)
     declared, record = settings.known_for(algorithm), settings.record_for(algorithm)
-    decided_before = {*record.passing, *record.failing} if record else set()
     results = [
         _result(
             algorithm,
@@ -40,7 +39,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
         )
         for clause in CLAUSES.values()
         if algorithm in clause.algorithms
-        or clause.id in decided_before
+        or (record and clause.id in record.decided)
         or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
     ]
     results += _pin_results(algorithm, judgement.dialect, settings)
@@ -48,7 +47,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
     if judgement.cut_short:
         results = [replace(each, stale=False, reason="", note="") if each.stale else each for each in results]
     elif all(result.verdict != "error" for result in results):
-        results = [_held_to(decided_before, result, settings) for result in results]
+        results = [_held_to(record, result) for result in results]
         results += _change_of_algorithm(algorithm, settings)
     return [*results, fingerprint]
 
@@ -139,16 +138,17 @@ def _why_not_excused(objections: list[Objection], declared: list[KnownFailure]) 
     return f"This is not the known failure ({_reasons(others)})." if others else ""
 
 
-def _held_to(decided_before: set[str], result: Result, settings: Settings) -> Result:
-    if result.verdict != "unchecked":
-        return result
-    if result.clause.startswith(PIN_PREFIX):
+def _held_to(record: Verified | None, result: Result) -> Result:
+    if result.verdict == "unchecked" and result.clause.startswith(PIN_PREFIX):
         return replace(result, lost=True)
-    if result.clause not in decided_before or result.reason:
+    if record is None:
         return result
-    record = settings.record_for(result.algorithm)
-    assert record
-    return replace(result, lost=True, note=f"This was decided when {record.subject} was last accepted.")
+    since = f"when {record.subject} was last accepted."
+    if result.verdict == "fail" and result.level == "should":
+        return replace(result, lost=True, note=result.note or f"This failed SHOULD was not there {since}")
+    if result.verdict == "unchecked" and result.clause in record.decided and not result.reason:
+        return replace(result, lost=True, note=f"This was decided {since}")
+    return result
 
 
 def _change_of_algorithm(algorithm: str, settings: Settings) -> Iterator[Result]:

@@ -59,6 +59,7 @@ def entries():
         ([Finding("sync.period", "fail", "wrong on 40 of 41 updates", PERIOD.diagnosis), UNSEEN], 0),
         ([OTHER, UNSEEN], 1),
         ([PERIOD, OTHER, UNSEEN], 1),
+        ([PERIOD, UNSEEN, Finding("data.fresh-batch", "fail", "a SHOULD")], 1),
         ([UNSEEN], 1),  # mended
         ([PERIOD], 1),  # seen at last, and not yet held to that
         ([Finding("sync.period", "unchecked", "hidden"), UNSEEN], 1),

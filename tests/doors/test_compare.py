@@ -16,6 +16,7 @@ UNVERIFIED = {"verdict": "unchecked", "required": True}
         (SHOULD, "fail", [], 1),
         ("pass", SHOULD, [], 0),
         ("pass", SHOULD, ["--strict"], 1),
+        ("pass", SHOULD | {"lost": True}, [], 1),
         ("fail", "pass", [], 0),
         ("known", "fail", [], 0),
         ("pass", "unchecked", [], 1),

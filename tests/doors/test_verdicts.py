@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 
+from rlconform import read_results
 from rlconform.findings import Finding, Judgement
-from rlconform.report import junit, wording
-from rlconform.results import End, Result, Results, Run, Status
+from rlconform.report import junit, page, wording
+from rlconform.results import End, Fingerprint, Result, Results, Run, Status
 from rlconform.settings import KnownFailure, Settings
 from rlconform.spec import clauses_for
 from rlconform.verdicts import conclude
@@ -164,3 +167,18 @@ def test_a_pinned_dialect_must_not_change(seen, verdict, status):
     results = judged(CORE, dialect=seen, pins={"sac": {"critics": "two"}})
     assert result_of(results, "dialect.critics").verdict == verdict
     assert results.status == status
+
+
+def test_a_run_of_passes_that_ended_too_soon_is_marked_on_the_page():
+    results = judged(CORE)
+    assert 'class="badge"' not in page.render([results])
+    results.add(Fingerprint(algorithm="sac", values={}, cut_short="the time limit ran out"))
+    assert 'class="badge">inconclusive' in page.render([results])
+
+
+def test_stored_results_keep_their_status():
+    files = Path(__file__).parents[2].glob("reports/*/*.jsonl")
+    runs = [results for file in files for results in read_results(file) if results.end]
+    assert runs
+    for results in runs:
+        assert results.status == results.end.status, results.run

@@ -96,6 +96,8 @@ def _verdicts(
         worse, evidence = False, wording.evidence(second.result) if second else []
         if second and second.result.verdict == "unchecked":
             worse = whole and _lost_sight(first, second)
+        elif second and second.result.lost and not (first and first.result.lost):
+            worse = True
         elif first and second and first.result.verdict != "unchecked":
             worse = _severity(second, strict) > _severity(first, strict)
             if not worse and _severity(second, strict) and (other := _other_faults(first, second, strict)):

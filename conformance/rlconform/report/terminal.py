@@ -88,7 +88,7 @@ def _summary(results: Sequence[Result], fingerprint: Fingerprint | None, strict:
         for index, (reason, clauses) in enumerate(reasons.items()):
             yield _row("" if index else label, f"{wording.by_family(clauses)}: {reason}")
         if state == "lost" and reasons:
-            notes = [result.note for result in results if result.lost and result.note]
+            notes = [result.note for result in results if wording.state(result) == state and result.note]
             yield _row("", f"{notes[0] if notes else ''} If this is meant, run with --accept.".strip())
     if fingerprint and fingerprint.dialect:
         yield _row("dialect", wording.settings(fingerprint.dialect))

@@ -49,7 +49,7 @@ def state(result: Result, strict: bool = False) -> str:
     """The verdict, with its kinds told apart by what they mean for the run."""
     if result.stale:
         return "stale"
-    if result.lost:
+    if result.lost and result.verdict == "unchecked":
         return "lost"
     if result.required:
         return "unverified"
@@ -190,7 +190,7 @@ def conclusion(results: Results) -> str:
         seen.cut_short for seen in results.fingerprints if seen.algorithm and seen.cut_short
     )
     outcome = f"{standing(results)}: {'; '.join(filter(None, parts)) or 'nothing was checked'}."
-    in_doubt = results.status is Status.INCONCLUSIVE or any(result.lost for result in results.results)
+    in_doubt = results.status is Status.INCONCLUSIVE or "lost" in map(state, results.results)
     return " ".join([outcome, *(_not_verified(results) if in_doubt else ())])
 
 
