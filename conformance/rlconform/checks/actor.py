@@ -1,4 +1,4 @@
-"""actor.objective, entropy and delay."""
+"""actor.objective and actor.entropy."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlconform.checks.reading.off_policy import ActorUpdate, OffPolicy
+from rlconform.checks import actor_gradient
+from rlconform.checks.learning import learning_fault, outlasts_any_period
+from rlconform.checks.reading.off_policy import ActorUpdate, OffPolicy, Valuation
 from rlconform.checks.reading.policy_pass import PolicyPass
 from rlconform.checks.reading.regression import Pull
-from rlconform.checks.reading.run import both_ends
-from rlconform.checks.reading.steps import climbs
-from rlconform.checks.sheet import Sheet, loss_at, number
-from rlconform.evidence.graph import Node, Ref, calls_behind
+from rlconform.checks.reading.run import has_gradient
+from rlconform.checks.reading.steps import applied_gradients
+from rlconform.checks.sheet import Sheet, loss_at, matching
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.replay import Replay
+
+_ONE, _MINIMUM, _MEAN = "one critic alone", "the minimum over the twins", "the mean of the twins"
 
 
 @dataclass(frozen=True)
@@ -25,123 +28,170 @@ class TemperatureUse:
 
 def check(reading: OffPolicy, sheet: Sheet) -> list[TemperatureUse]:
     """Returns the α of each actor loss that was read."""
-    run, uses = reading.run, []
+    uses = []
     if not reading.actor_updates:
         _no_actor_update(reading, sheet)
-    for update in both_ends(reading.actor_updates, 2):
-        at = loss_at(update.backward.place)
-        weight = _ascends_the_right_critics(reading, update, sheet, at)
-        policy = update.valuation.policy
-        if weight is None or policy is None:
+    for update in reading.actor_updates:
+        at, policy = loss_at(update.backward.place), update.valuation.policy
+        _valued_action(reading, update.valuation, sheet, at)
+        weights = _row_weights(reading, update, sheet, at) if policy else None
+        if weights is None or policy is None:
             sheet.unchecked("actor.entropy", "the actor's objective could not be read")
             continue
-        slope = _entropy_slope(update, sheet, at) if sheet.algorithm == "sac" else None
+        slope = _entropy_slope(update, weights, sheet, at) if sheet.algorithm == "sac" else None
         if slope is not None:
-            uses.append(
-                TemperatureUse(update.backward, float(slope.sum() / weight / len(policy.action.value)))
-            )
-        _gradient(update, policy, slope, sheet, at)
-    if reading.actor_passes and run.recording.optimiser_steps:
-        at = loss_at(reading.actor_updates[0].backward.place)
-        if not run.steps_moving(reading.actor_passes[0].weights - reading.critic_weights):
-            sheet.failed(
-                "actor.objective", "no optimiser step ever moves the policy in the actor's loss", at=at
-            )
-        elif climbs(run, reading.actor_passes[0].weights):
-            sheet.failed("actor.objective", "the optimiser moves the actor up its loss's gradient", at=at)
+            uses.append(TemperatureUse(update.backward, float(slope.sum() / weights.sum())))
+        actor_gradient.check(reading, update, policy, slope, sheet, at)
+    if reading.actor_passes:
+        _trained(reading, sheet)
     return uses
 
 
 def _no_actor_update(reading: OffPolicy, sheet: Sheet) -> None:
-    steps = len(reading.run.steps_moving(reading.critic_weights))
-    patience = 4 * reading.run.told.get("policy_delay", 16)
-    if steps > patience and not reading.run.steps_moving(reading.actor_weights):
+    run = reading.run
+    steps = len(run.steps_moving(reading.critics[0].weights))
+    overdue = steps > 4 * run.told.get("policy_delay", 16) if run.told else outlasts_any_period(run)
+    if overdue and not run.steps_moving(reading.actor_weights):
         sheet.failed("actor.objective", f"the actor was never trained in {steps} critic steps")
     elif reading.actor_weights:
         sheet.failed("actor.objective", "the actor's loss holds no critic's value of an action")
     sheet.unchecked("actor", "no actor update was seen")
 
 
-def _ascends_the_right_critics(
-    reading: OffPolicy, update: ActorUpdate, sheet: Sheet, at: str
-) -> float | None:
-    """The weight of one row's value in the loss, if the objective is one that can be read further."""
-    run, valuation = reading.run, update.valuation
-    calls, policy = valuation.calls, valuation.policy
+def _trained(reading: OffPolicy, sheet: Sheet) -> None:
+    run, losses = reading.run, [update.backward for update in reading.actor_updates]
+    if not run.recording.optimiser_steps:
+        sheet.unchecked("actor.objective", "no torch optimiser was stepped")
+        return
+    weights = reading.actor_passes[0].weights - reading.critic_weights
+    clock = run.steps_moving(reading.critics[0].weights)
+    if fault := learning_fault(run, "the actor", weights, losses, clock):
+        sheet.failed("actor.objective", *fault, loss_at(losses[0].place))
+    networks = {call.network for call in reading.actor_passes[0].calls}
+    known = {*losses, *(update.backward for update in reading.critic_updates)}
+    for one in applied_gradients(run):
+        source = one.sources[-1]
+        if one.weight in weights and source.time > losses[0].time and known.isdisjoint(one.sources):
+            reached = (head.call for head in source.gradients if has_gradient(source, head))
+            if any(call and call.network in networks for call in reached):
+                message = "the actor is also stepped on a loss that holds no critic's value"
+                sheet.unexplained("actor.objective", message, loss_at(source.place))
+
+
+def _valued_action(reading: OffPolicy, valuation: Valuation, sheet: Sheet, at: str) -> None:
+    """The online critics must all value the policy's own action, at the observations it was chosen for."""
+    run, calls, policy = reading.run, valuation.calls, valuation.policy
+
+    def fail(message: str, diagnosis: str = "") -> None:
+        sheet.failed("actor.objective", message, diagnosis, at)
+
+    if policy is None:
+        given = valuation.action.value if valuation.action else None
+        replayed = any(np.array_equal(update.actions, given) for update in reading.critic_updates)  # type: ignore[arg-type]
+        fail(
+            "the critic is not given the policy's action", matching({"valuing the replayed action": replayed})
+        )
+        return
+    targets = {call.network for call in reading.bootstrap_calls}
+    for call in calls:
+        if not set(call.weights) <= reading.critic_weights:
+            which = (
+                "the target critics, not the online ones"
+                if call.network in targets
+                else "a critic that no loss trains"
+            )
+            fail(f"the actor ascends {which}")
+        if len(run.obs(policy.calls[0])) == len(run.obs(call)) and not run.same_rows(policy.calls[0], call):
+            fail("the action is valued at other observations than it was chosen for")
+    if any(other.policy is None for other in valuation.by_action) and reading.count(calls) == len(calls):
+        fail("only some of the critics are given the policy's action")
+    if sheet.algorithm == "sac" and not policy.sampled:
+        fail("the valued action is not sampled", "This matches using the policy's mean action.")
+    elif sheet.algorithm != "sac" and policy.noises and _is_noisy(policy):
+        fail("noise is added to the action that the actor is trained on")
+
+
+def _is_noisy(policy: PolicyPass) -> bool:
+    return not np.array_equal(policy.actions(policy.uniform(0, 1)), policy.actions(policy.uniform(0)))
+
+
+def _row_weights(reading: OffPolicy, update: ActorUpdate, sheet: Sheet, at: str) -> np.ndarray | None:
+    """The weight of each row's value in the loss, if the objective is one that can be read further."""
+    calls = update.valuation.calls
 
     def fail(message: str, diagnosis: str = "") -> None:
         sheet.failed("actor.objective", message, diagnosis and f"This matches {diagnosis}.", at)
 
-    if policy is None:
-        fail(
-            "the critic is not given the policy's action",
-            "valuing the replayed action, or one that went through numpy",
-        )
-        return None
-    if not all(set(call.weights) <= reading.critic_weights for call in calls):
-        targets = {call.network for call in reading.bootstrap_calls}
-        if any(call.network in targets for call in calls):
-            fail("the actor ascends the target critics, not the online ones")
-    if not run.same_rows(policy.calls[0], calls[0]) and len(run.obs(policy.calls[0])) == len(
-        run.obs(calls[0])
-    ):
-        fail("the action is valued at other observations than it was chosen for")
-    if sheet.algorithm == "sac" and not policy.sampled:
-        fail("the valued action is not sampled", "using the policy's mean action")
-    if (
-        sheet.algorithm != "sac"
-        and np.abs(policy.actions(policy.uniform(0, 1)) - policy.actions(policy.uniform(0))).max() > 0
-    ):
-        fail("noise is added to the action that the actor is trained on")
-
-    pull = Pull(update.backward, calls)
-    crossing = run.random.normal(size=pull.observed.shape)
-    gradient = pull(crossing)
-    per_row = -gradient.sum(0)
-    weight = float(np.median(per_row))
-    if not gradient.any():
+    pull, critic_of = Pull(update.backward, calls), reading.identities(calls)
+    crossing = reading.run.random.normal(size=(critic_of.max() + 1, pull.observed.shape[1]))
+    ascent = np.zeros(crossing.shape)
+    np.subtract.at(ascent, critic_of, pull(crossing[critic_of]))
+    weights = ascent.sum(0)
+    if not ascent.any():
         fail("no gradient of the loss reaches the critic's value", "detaching Q")
-        return None
-    if np.ptp(per_row) > 1e-6 * np.abs(per_row).max():
-        if np.allclose(per_row, -pull(pull.observed).sum(0)) and (per_row > 0).all():
-            sheet.unchecked("actor.objective", "rows carry weights of their own, as under prioritised replay")
-            return None
-        fail(
-            "rows do not count equally in the objective",
-            "a minimum or maximum over the batch" * int((per_row != 0).sum() == 1),
-        )
-        return None
-    if weight < 0:
+    elif (weights < 0).all():
         fail("the actor descends Q", "a flipped sign")
-        return None
-    shares, twins = -gradient / weight, reading.count(reading.critics)
+    elif not _proportional(weights, 1.0) and not _weighted_as_critic(reading, update, weights):
+        if (weights > 0).all() and np.allclose(weights, -pull(pull.observed).sum(0)):
+            sheet.unchecked("actor.objective", "rows carry weights that the critic's loss does not give them")
+        else:
+            extreme = (weights != 0).sum() == 1 and weights.argmax() in (
+                *crossing.argmin(1),
+                *crossing.argmax(1),
+            )
+            fail("rows do not count equally in the objective", "an extreme of the batch" * bool(extreme))
+    else:
+        _twins(reading, update, ascent / weights, crossing, sheet, at)
+        return weights
+    return None
+
+
+def _proportional(values: np.ndarray, to: np.ndarray | float) -> bool:
+    ratios = values / to
+    return bool(np.ptp(ratios) <= 1e-6 * np.abs(ratios).max())
+
+
+def _weighted_as_critic(reading: OffPolicy, update: ActorUpdate, weights: np.ndarray) -> bool:
+    """Prioritised replay may correct both losses by the same importance weights."""
+    run, valued = reading.run, update.valuation.calls[0]
+    batches = (u for u in reading.critic_updates if run.same_rows(u.predictions[0], valued))
+    own = (one.regression.curvature[0] for one in batches)
+    return any(np.allclose(weights / weights.sum(), other / other.sum(), rtol=1e-4, atol=0) for other in own)
+
+
+def _twins(
+    reading: OffPolicy, update: ActorUpdate, shares: np.ndarray, crossing: np.ndarray, sheet: Sheet, at: str
+) -> None:
+    """`shares` are each critic's part in each row's objective, when their values are `crossing`."""
+    twins, counted = reading.count(reading.critics), shares.any(1)
+    values = crossing[counted]
     patterns = {
-        "the minimum over the twins": crossing == crossing.min(0),
-        "the maximum over the twins": crossing == crossing.max(0),
-        "the mean of the twins": np.full(crossing.shape, 1 / len(crossing)),
+        _ONE: np.full(values.shape, len(values) == 1),
+        _MINIMUM: values == values.min(0),
+        "the maximum over the twins": values == values.max(0),
+        _MEAN: np.full(values.shape, 1 / len(values)),
     }
-    single = bool(np.isclose(shares.mean(1).max(), 1))
-    seen = (
-        "one critic alone" if single else next((n for n, p in patterns.items() if np.allclose(shares, p)), "")
-    )
-    wanted = "the minimum over the twins" if sheet.algorithm == "sac" else "one critic alone"
-    if seen != wanted and not (twins > 2 and seen in ("the mean of the twins", "the minimum over the twins")):
-        fail(f"the objective should be {'the first critic' if sheet.algorithm != 'sac' else wanted}", seen)
-    elif sheet.algorithm == "td3" and twins == 2 and _is_second(reading, update, shares):
-        fail("the objective should be the first critic", "the second critic alone")
-    return weight
+    seen = next((name for name, pattern in patterns.items() if np.allclose(shares[counted], pattern)), "")
+    allowed = {_MINIMUM if sheet.algorithm == "sac" else _ONE}
+    if twins > 2 or any(call.random for call in reading.critics):
+        allowed |= {_MINIMUM, _MEAN}  # as in REDQ and DroQ
+    if seen not in allowed:
+        message = f"the objective should be {_MINIMUM if sheet.algorithm == 'sac' else 'the first critic'}"
+        sheet.failed("actor.objective", message, seen and f"This matches {seen}.", at)
+    elif seen == _ONE and twins == 2 and _is_second(reading, update, int(counted.argmax())):
+        message = "the objective should be the first critic"
+        sheet.failed("actor.objective", message, "This matches the second critic alone.", at)
 
 
-def _is_second(reading: OffPolicy, update: ActorUpdate, shares: np.ndarray) -> bool:
+def _is_second(reading: OffPolicy, update: ActorUpdate, used: int) -> bool:
     calls = update.valuation.calls
-    used = int(shares.mean(1).argmax())
     if len(reading.critics) == 1:
         return used == 1
     return calls[min(used, len(calls) - 1)].network == reading.critics[1].network
 
 
-def _entropy_slope(update: ActorUpdate, sheet: Sheet, at: str) -> np.ndarray | None:
-    """The loss's gradient at log π, if that is the same number for each row."""
+def _entropy_slope(update: ActorUpdate, weights: np.ndarray, sheet: Sheet, at: str) -> np.ndarray | None:
+    """The loss's gradient at log π, if that is one multiple of each row's weight."""
     log_prob, policy = update.valuation.log_prob, update.valuation.policy
     assert policy is not None
     if log_prob is None:
@@ -156,9 +206,9 @@ def _entropy_slope(update: ActorUpdate, sheet: Sheet, at: str) -> np.ndarray | N
             "This matches detaching log π, or α = 0.",
             at,
         )
-    elif np.ptp(slope) > 1e-6 * np.abs(slope).max():
+    elif not _proportional(slope.ravel(), weights if slope.size == weights.size else 1.0):
         sheet.unexplained("actor.entropy", "log π has a different weight in each row", at)
-    elif not _is_of_valued_action(log_prob, policy):
+    elif not policy.is_scored_by(log_prob):
         sheet.failed(
             "actor.entropy",
             "log π is that of another draw or pass than the action given to the critic",
@@ -167,134 +217,3 @@ def _entropy_slope(update: ActorUpdate, sheet: Sheet, at: str) -> np.ndarray | N
     else:
         return slope
     return None
-
-
-def _is_of_valued_action(log_prob: Node, policy: PolicyPass) -> bool:
-    same_noise = {n for n in log_prob.origins if n.kind == "noise"} <= set(policy.noises)
-    return not policy.noises or (same_noise and set(calls_behind(log_prob)) <= set(policy.calls))
-
-
-def _gradient(
-    update: ActorUpdate, policy: PolicyPass, slope: np.ndarray | None, sheet: Sheet, at: str
-) -> None:
-    """Autograd's gradient at the policy's outputs against the full derivative of the objective."""
-    backward, calls = update.backward, update.valuation.calls
-    entries = {entry for call in calls for entry in call.inputs if any(calls_behind(entry.ref.node))}
-    if not all(entry in call.jacobians for call in calls for entry in call.inputs if entry in entries):
-        sheet.failed(
-            "actor.objective",
-            "no gradient flows from Q back through the action",
-            "This matches detaching the action, or `sample()` in place of `rsample()`.",
-            at,
-        )
-        return
-    if (
-        any(call.batch_statistics for call in calls)
-        and len(update.valuation.values) > 1
-        and sheet.algorithm == "sac"
-    ):
-        sheet.unchecked(
-            "actor.objective actor.entropy",
-            "batch statistics in the twins mix the rows' gradients",
-        )
-        return
-    refs, seeds = [], []
-    for call in calls:
-        pulled = call.members(backward.gradients.get(call.head, np.zeros(call.head.value.shape)))
-        for entry, jacobian in call.jacobians.items():
-            refs.append(entry.ref)
-            seeds.append((jacobian * pulled.reshape(len(pulled), *[1] * (jacobian.ndim - 3), -1, 1)).sum(0))
-
-    def derivative(outputs: list[Ref], weights: list[np.ndarray]) -> np.ndarray:
-        return _by_row(policy, Replay(outputs, policy.heads, stop_gradients=False).gradients({}, weights))
-
-    real, through_q = _by_row(policy, backward.gradients), derivative(refs, seeds)
-    log_prob = update.valuation.log_prob
-    entropy = derivative([log_prob.ref], [slope]) if log_prob and slope is not None else 0 * real
-    if sheet.algorithm == "sac" and slope is None:
-        sheet.unchecked("actor.objective", "cannot be judged in full while actor.entropy fails")
-    elif _agree(real, through_q + entropy):
-        sheet.passed(
-            "actor.objective", "the actor's gradient is that of the online critic's value, through the action"
-        )
-        if slope is not None:
-            sheet.passed("actor.entropy", "the actor's gradient is that of mean(α·log π − Q)")
-    elif _agree(real, entropy):
-        sheet.failed(
-            "actor.objective",
-            "the actor's gradient holds nothing from Q",
-            "This matches detaching the action.",
-            at,
-        )
-    elif (
-        log_prob
-        and slope is not None
-        and _agree(
-            real, through_q + _by_row(policy, Replay([log_prob.ref], policy.heads).gradients({}, [slope]))
-        )
-    ):
-        sheet.failed(
-            "actor.entropy",
-            "part of log π's gradient is cut off",
-            "This matches scoring a detached sample.",
-            at,
-        )
-    else:
-        off = np.linalg.norm(real - through_q - entropy) / np.linalg.norm(through_q + entropy)
-        sheet.unexplained(
-            "actor.objective",
-            f"the actor's gradient is {off:.0%} away from its objective's: the loss holds another term",
-            at,
-        )
-
-
-def _by_row(policy: PolicyPass, gradients: dict[Node, np.ndarray]) -> np.ndarray:
-    parts = [
-        call.table(gradients.get(call.head, np.zeros(call.head.value.shape)))[0] for call in policy.calls
-    ]
-    return np.concatenate(parts, axis=1)
-
-
-def _agree(real: np.ndarray, expected: np.ndarray) -> bool:
-    """Most rows must agree closely; in the rest, float32 may have lost 1 − tanh²."""
-    errors = np.linalg.norm(real - expected, axis=1)
-    return bool(
-        (errors <= 2e-3 * np.linalg.norm(expected, axis=1) + 1e-4 * np.abs(expected).max()).mean() >= 0.8
-    )
-
-
-def check_delay(reading: OffPolicy, sheet: Sheet) -> float | None:
-    """Returns the critic steps for each actor step."""
-    run = reading.run
-    critic = [step.time for step in run.steps_moving(reading.critics[0].weights)]
-    actor = [step.time for step in run.steps_moving(reading.actor_weights)]
-    if len(actor) < 3:
-        sheet.unchecked("actor.delay", "fewer than three actor steps were seen")
-        return None
-    gaps = np.diff(np.searchsorted(critic, actor, side="right"))
-    delay, told = float(gaps.mean()), run.told.get("policy_delay")
-    regular = len(set(gaps)) == 1
-    if sheet.algorithm == "sac":
-        sheet.dialect["actor-schedule"] = "every-step" if gaps.max() <= 1 else "delayed"
-    if sheet.algorithm == "td3" or gaps.max() > 1:
-        sheet.measured("policy_delay", int(gaps.max()) if regular or gaps.min() == 0 else delay)
-    at = run.steps_moving(reading.actor_weights)[0].place.sentence("Actor stepped")
-    seen = f"the actor is stepped once for every {number(delay)} critic steps"
-    if told is not None and sheet.algorithm == "td3" and (gaps != told).any():
-        sheet.failed("actor.delay", f"the delay was set to {told}, and {seen}", at=at)
-    elif told is None and delay <= 1.05:
-        sheet.failed("actor.delay", "the actor is stepped with every critic step", at=at, advisory=True)
-    elif told is None and gaps.max() > 2 and np.median(gaps) <= 1:
-        message = f"the actor is stepped with every critic step in bursts, up to {gaps.max()} steps apart"
-        sheet.failed("actor.delay", message, "This matches counting rounds or episodes, not updates.", at)
-    elif told is None and delay < 1.9 and gaps.max() == 2:
-        sheet.failed(
-            "actor.delay",
-            seen,
-            "This matches skipping the actor on the steps that should train it.",
-            at,
-            advisory=True,
-        )
-    else:
-        sheet.passed("actor.delay", seen)
-    return delay

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from rlconform.checks.endings import check_terminal, check_truncation
@@ -10,10 +12,11 @@ from rlconform.checks.reading.rewards import clip_diagnosis, displacements, drif
 from rlconform.checks.reading.run import Run, lookup
 from rlconform.checks.reading.target_rows import Rows, gamma_of
 from rlconform.checks.return_clip import check_clip
-from rlconform.checks.sheet import Sheet, close, count_of, example, loss_at, matching, number
+from rlconform.checks.sheet import Sheet, apart, close, count_of, example, loss_at, matching, number
 from rlconform.evidence.graph import upstream
 
 _CLAUSES = "target.bellman target.terminal target.truncation target.clip"
+_SCHEDULE_STEP = 0.01  # of γ, from one update to the next
 
 
 def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
@@ -26,7 +29,8 @@ def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
         and np.abs([e.reward_weights[0] for _, e in explained]).max() > 1e-4
         and not (rows.differs_from(rows.reward + rows.bootstrap) & rows.ordinary).any()
     )
-    if not sound and lessons and _broadcast(lessons[0], sheet):
+    odd = [lesson for lesson in readable if not lesson.explanation]
+    if any(_broadcast(lesson, sheet) for lesson in odd[:1] + ([] if sound else lessons[:1])):
         sheet.unchecked(_CLAUSES, "rows are mixed by a broadcast, so no row has a target of its own")
         return None
     if readable and _minimum_of_batch(readable[0], rows, sheet):
@@ -37,17 +41,10 @@ def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
         return None
     at = readable[0].update.location
     if rows is None:
-        sheet.unexplained(
-            "target.bellman",
-            f"in {len(readable) - len(explained)} of {len(readable)} "
-            "batches the target is no weighted sum of "
-            "the row's reward, the next values and log π",
-            at,
-        )
-        sheet.unchecked(_CLAUSES, "the target could not be taken apart")
+        _unexplained(odd, readable, sheet)
         return None
     gamma = float(np.median([gamma_of(*pair) for pair in explained]))
-    if _discounts_disagree(explained, gamma, sheet, at):
+    if _discount_varies(run, explained, sheet) or _discounts_disagree(explained, gamma, sheet, at):
         sheet.unchecked(_CLAUSES, "the target has no one discount")
         return None
     if not _discount_holds(run, rows, gamma, readable[0], sheet, at):
@@ -57,9 +54,38 @@ def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
     if not _rewards_hold(run, rows, explained, gamma, sheet, at):
         sheet.unchecked(_CLAUSES, "the rewards in the target are not those of its rows")
         return None
+    if sheet.dialect.get("rewards") == "normalised":
+        odd = [lesson for lesson in odd if lesson.readable_without_rewards]
+    if odd:
+        _unexplained(odd, readable, sheet)
+        return None
     check_terminal(rows, sheet, at)
     check_truncation(run, rows, lessons, sheet, at)
     return rows
+
+
+def check_value_targets(lessons: list[Lesson], sheet: Sheet) -> None:
+    """SAC's separate value network learns the soft value at its own row's observation, and nothing else."""
+    for lesson in (lesson for lesson in lessons if lesson.readable):
+        update, found = lesson.update, lesson.explanation
+        if found is None or update.bootstrap is None or not found.fit.explained.all():
+            message = "the value network's target is no weighted sum of the critics' values and log π"
+            sheet.unexplained("target.bellman", message, update.location)
+        elif not all(update.run.same_rows(call, update.predictions[0]) for call in update.bootstrap.calls):
+            message = "the value network learns the critics' values of other observations than its own"
+            sheet.failed("target.bellman", message, at=update.location)
+        elif lesson.contradicts(discount=1.0):
+            message = f"the value network's target weights Q by {apart(found.discount, 1)[0]}, not by 1"
+            sheet.failed("target.bellman", message, at=update.location)
+
+
+def _unexplained(odd: list[Lesson], readable: list[Lesson], sheet: Sheet) -> None:
+    message = (
+        f"in {len(odd)} of {len(readable)} batches the target is no weighted sum of "
+        "the row's reward, the next values and log π"
+    )
+    sheet.unexplained("target.bellman", message, odd[0].update.location)
+    sheet.unchecked(_CLAUSES, "the target could not be taken apart")
 
 
 def _broadcast(lesson: Lesson, sheet: Sheet) -> bool:
@@ -94,6 +120,26 @@ def _minimum_of_batch(lesson: Lesson, rows: Rows | None, sheet: Sheet) -> bool:
     diagnosis = "This matches a minimum over the whole batch."
     sheet.failed("target.twin-min", "every row bootstraps from one number", diagnosis, lesson.update.location)
     return True
+
+
+def _discount_varies(run: Run, explained: list[tuple[Lesson, Explanation]], sheet: Sheet) -> bool:
+    """Each batch of each critic is fitted on its own, so they must be seen to agree."""
+    usual = float(np.quantile([found.discount for _, found in explained], 0.5, method="higher"))
+    others = [pair for pair in explained if pair[0].contradicts(usual)]
+    if not others:
+        return False
+    lesson, furthest = max(others, key=lambda pair: abs(pair[1].discount - usual))
+    seen, expected = apart(round(furthest.discount, 6), round(usual, 6))
+    message = (
+        f"the next value is weighted by {expected} in {len(explained) - len(others)} of {len(explained)} "
+        f"batches, and by {seen} in another"
+    )
+    discounts = np.array([found.discount for _, found in explained])
+    # A schedule may be meant. It moves γ a little at a time, and one way.
+    steps = np.diff(discounts) * np.sign(discounts[-1] - discounts[0])
+    scheduled = not run.told and discounts.min() > 0 and -1e-4 < steps.min() <= steps.max() < _SCHEDULE_STEP
+    sheet.failed("target.bellman", message, at=lesson.update.location, advisory=bool(scheduled))
+    return not scheduled
 
 
 def _discounts_disagree(
@@ -141,7 +187,7 @@ def _discount_holds(run: Run, rows: Rows, gamma: float, lesson: Lesson, sheet: S
         diagnosis = "This matches subtracting the next value." if gamma < 0 else ""
         sheet.failed(
             "target.bellman",
-            f"the next value is weighted by {number(gamma)}, which is no discount",
+            f"the next value is weighted by {apart(gamma, 1)[0]}, which is no discount",
             diagnosis,
             at,
         )
@@ -154,7 +200,7 @@ def _discount_holds(run: Run, rows: Rows, gamma: float, lesson: Lesson, sheet: S
         diagnosis = matching({name: close(gamma, value) for value, name in guesses.items()})
         sheet.failed(
             "target.bellman",
-            f"γ was set to {told}, and the target discounts by {number(gamma)}",
+            f"γ was set to {told}, and the target discounts by {apart(gamma, told)[0]}",
             diagnosis,
             at,
         )
@@ -176,16 +222,20 @@ def _rewards_hold(
     offsets = np.array([explanation.offset for _, explanation in explained])
     expected, used = rows.reward + rows.bootstrap, rows.target - rows.bootstrap
     wrong, among, tolerance = rows.differs_from(expected), rows.ordinary, rows.tolerance.max()
-    scale, n = float(np.median(scales)), explained[0][0].n
+    scale, n = float(np.quantile(scales, 0.5, method="higher")), explained[0][0].n
     if (wrong & among).any():
         free = among & (rows.target > rows.limits[0] + tolerance) & (rows.target < rows.limits[1] - tolerance)
         if drifts_like_normalisation(run, rows.steps[free], rows.given[free], used[free], tolerance):
             sheet.dialect["rewards"] = "normalised"
-            rows.judged, rows.reward = rows.given == 0, np.zeros(len(rows.reward))
+            rows.forget_reward_scale()
             sheet.passed("target.bellman", f"y = r/σ + γ·V(s′) with a running σ, on {int(among.sum())} rows")
             return True
         return _explain_wrong_rewards(run, rows, expected, n, sheet, at)
-    steady = np.ptp(scales) < 1e-3 * abs(scale) + tolerance and np.ptp(offsets) < 4 * tolerance
+    rewarded = np.array([lesson.shows_reward for lesson, _ in explained])
+    steady = (
+        np.abs(scales[rewarded] - scale).max(initial=0) < 1e-3 * abs(scale) + tolerance
+        and np.ptp(offsets) < 4 * tolerance
+    )
     told = run.told.get("reward_scale")
     if steady:
         sheet.measured("reward_scale", scale)
@@ -196,6 +246,15 @@ def _rewards_hold(
     if scale < 1e-6:
         what = "leaves the reward out" if scale > -1e-6 else f"weights the reward by {number(scale)}"
         sheet.failed("target.bellman", f"the target {what}", at=at)
+        return False
+    if (lost := rewarded & (scales < 1e-3 * scale)).any():
+        what = "subtracts the reward" if scales[lost].max() < -1e-3 * scale else "does not add the reward"
+        message = f"in {lost.sum()} of {len(lost)} batches the target {what}"
+        sheet.failed("target.bellman", message, at=explained[lost.argmax()][0].update.location)
+        return False
+    if not steady and (twins := _twins_disagree(explained)):
+        message = "on one batch, one critic's target weights the reward by {}, and another's by {}"
+        sheet.failed("target.bellman", message.format(*apart(*twins)), at=at)
         return False
     if close(scale, gamma * (told or 1), 1e-4) and not close(gamma, 1):
         sheet.failed(
@@ -215,6 +274,19 @@ def _rewards_hold(
         f"y = {number(scale)}·r + {number(gamma)}·V(s′) on all {int(among.sum())} mid-episode rows",
     )
     return True
+
+
+def _twins_disagree(explained: list[tuple[Lesson, Explanation]]) -> tuple[float, float] | None:
+    """A normaliser changes the rewards' scale between batches, never between the critics of one."""
+    for (one, first), (other, second) in pairwise(explained):
+        scales = first.reward_weights[0], second.reward_weights[0]
+        if (
+            np.array_equal(one.update.steps, other.update.steps)
+            and one.critic != other.critic
+            and not close(*scales)
+        ):
+            return scales
+    return None
 
 
 def _explain_wrong_rewards(run: Run, rows: Rows, expected: np.ndarray, n: int, sheet: Sheet, at: str) -> bool:

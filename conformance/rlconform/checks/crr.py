@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from rlconform.checks import off_policy
+from rlconform.checks.learning import learning_fault
 from rlconform.checks.reading.fitting import columns, consensus
 from rlconform.checks.reading.off_policy import OffPolicy
-from rlconform.checks.reading.run import both_ends
-from rlconform.checks.reading.steps import climbs
+from rlconform.checks.reading.variety import of_each_kind
 from rlconform.checks.reading.weighted_cloning import Cloning
 from rlconform.checks.sheet import Sheet, close, count_of, example, loss_at, number
 from rlconform.checks.spread import check_range
@@ -34,9 +34,10 @@ def check(reading: OffPolicy, clonings: list[Cloning], sheet: Sheet) -> None:
         update.fixed |= {node: np.zeros(node.value.shape) for node in summed}
     off_policy.check_critics(reading, sheet)
     with sheet.attempting("crr policy"):
-        for cloning in both_ends(clonings, 2):
+        for cloning in dict.fromkeys([*clonings[:2], *of_each_kind(clonings), *clonings[-2:]]):
             _actor(cloning, sheet)
         if clonings:
+            _trained(reading, clonings, sheet)
             _policy(clonings[0], sheet)
     sheet.unchecked_if_silent("crr policy", "no weighted log π of logged actions was seen")
     off_policy.check_steps(reading, [cloning.backward for cloning in clonings], sheet)
@@ -64,15 +65,38 @@ def _actor(cloning: Cloning, sheet: Sheet) -> None:
             at,
         )
         return
-    run = cloning.run
-    if run.recording.optimiser_steps and (
-        not run.steps_moving(cloning.policy[0].weights) or climbs(run, cloning.policy[0].weights)
-    ):
-        sheet.failed("crr.loss", "no optimiser step moves the actor down its loss", at=at)
-    if cloning.true_log_probs is not None:
+    if cloning.true_log_probs is None:
+        sheet.unchecked("crr.loss", "the policy's sampling code could not be read")
+    elif _whole_gradient(cloning, log_prob, sheet, at):
         sheet.passed("crr.loss", "the actor's gradient is that of −mean(w·log π(a|s)) on the logged actions")
     if cloning.distinct.sum() >= 12:
         _weights(cloning, weights[cloning.distinct], sheet, at)
+
+
+def _trained(reading: OffPolicy, clonings: list[Cloning], sheet: Sheet) -> None:
+    run, losses = reading.run, [cloning.backward for cloning in clonings]
+    weights = {weight for call in clonings[0].policy for weight in call.weights}
+    if not run.recording.optimiser_steps:
+        sheet.unchecked("crr.loss", "no torch optimiser was stepped")
+    elif fault := learning_fault(
+        run, "the actor", weights, losses, run.steps_moving(reading.critics[0].weights)
+    ):
+        sheet.failed("crr.loss", *fault, loss_at(losses[0].place))
+
+
+def _whole_gradient(cloning: Cloning, log_prob: Node, sheet: Sheet, at: str) -> bool:
+    """The policy's outputs must get all of log π's gradient, and no other."""
+    backward, heads = cloning.backward, [call.head for call in cloning.policy]
+    others = Replay(backward.losses, [*heads, log_prob]).gradients(
+        {log_prob: 0 * log_prob.value}, backward.seeds
+    )
+    cut, full = (Replay([log_prob.ref], heads, stop_gradients=stop).gradients({}) for stop in (True, False))
+    if any(np.abs(others[head]).max() > 1e-12 for head in heads):
+        sheet.unexplained("crr.loss", "the actor's loss has another term beside −w·log π", at)
+    elif not all(np.allclose(cut[head], full[head]) for head in heads):
+        message = "part of log π's gradient is cut off"
+        sheet.failed("crr.loss", message, "This matches detaching a value inside log π.", at)
+    return not sheet.broken("crr.loss")
 
 
 def _log_prob(cloning: Cloning, log_prob: Node, sheet: Sheet, at: str) -> bool:

@@ -46,19 +46,22 @@ def check_truncation(run: Run, rows: Rows, lessons: list[Lesson], sheet: Sheet, 
     wrong, overruled = rows.differs_from(expected) & among, rows.differs_from(rows.reward) & both
     if wrong.any():
         cut = not (rows.differs_from(rows.reward) & wrong).any()
+        all_cut = not (rows.differs_from(rows.reward) & among).any()
         sheet.failed(
             "target.truncation",
             f"{count_of(wrong, among)} truncated rows had target {'= reward' if cut else '≠ r + γ·V(s′)'}; "
             + example(wrong, expected, rows.target),
-            "This matches storing `terminated or truncated` as the done flag." if cut else "",
+            "This matches storing `terminated or truncated` as the done flag." if all_cut else "",
             at,
         )
     elif overruled.any() and not sheet.broken("target.terminal"):
+        as_time_outs = not (rows.differs_from(expected) & both).any()
         sheet.failed(
             "target.truncation",
-            f"{count_of(overruled, both)} rows that terminated on the last allowed step still bootstrap; "
+            f"{count_of(overruled, both)} rows that terminated on the last allowed step "
+            f"{'still bootstrap' if as_time_outs else 'had target ≠ reward'}; "
             + example(overruled, rows.reward, rows.target),
-            "This matches treating every ending at the time limit as a time-out.",
+            matching({"treating every ending at the time limit as a time-out": as_time_outs}),
             at,
             advisory=run.recording.log.single_done_flag,
         )

@@ -47,7 +47,8 @@ def _isolation(
                 "This matches not freezing the critic for the actor's term.",
                 loss_at(update.backward.place),
             )
-    if actor_losses and not sheet.broken("optim.fresh-gradients") and reading.run.recording.optimiser_steps:
+    applied = {source for one in applied_gradients(reading.run) for source in one.sources}
+    if not applied.isdisjoint(actor_losses) and not sheet.broken("optim.fresh-gradients"):
         sheet.passed("actor.isolation", "no gradient of the actor's loss is applied to a critic")
     else:
         sheet.unchecked("actor.isolation", "no actor step with gradients of its own was seen")

@@ -7,6 +7,7 @@ from rlconform.checks import (
     actor,
     bellman,
     critic,
+    delay,
     leaks,
     new_rows,
     noise_independence,
@@ -22,7 +23,6 @@ from rlconform.checks import (
 )
 from rlconform.checks.reading.bootstrap import Lesson, lessons_of, steps_ahead
 from rlconform.checks.reading.off_policy import OffPolicy
-from rlconform.checks.reading.run import both_ends
 from rlconform.checks.sheet import Sheet
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.weights import Weight
@@ -38,8 +38,8 @@ def check_critics(reading: OffPolicy, sheet: Sheet) -> list[Lesson]:
         critic.check(reading, sheet)
         twins.check(reading, sheet)
     with sheet.attempting("target"):
-        n = steps_ahead(reading.run, reading.studied)
-        lessons = lessons_of(reading.studied, reading.critics, n)
+        n = steps_ahead(reading.run, reading.critic_updates)
+        lessons = lessons_of(reading.critic_updates, reading.critics, n)
         sheet.dialect["bootstrap"] = (
             "value-network" if reading.value_updates else "n-step" if n > 1 else "one-step"
         )
@@ -51,8 +51,8 @@ def check_critics(reading: OffPolicy, sheet: Sheet) -> list[Lesson]:
     with sheet.attempting("target.networks target.next-action target.twin-min"):
         target.check_networks(reading, sheet)
         if reading.value_updates:
-            updates = both_ends(reading.value_updates, 4)
-            lessons = lessons_of(updates, updates[0].predictions, 1)
+            lessons = lessons_of(reading.value_updates, reading.value_updates[0].predictions, 1)
+            bellman.check_value_targets(lessons, sheet)
         target.check_next_action(reading, lessons, sheet)
         target.check_twin_min(reading, lessons, sheet)
     return lessons
@@ -83,7 +83,7 @@ def check_steps(reading: OffPolicy, actor_losses: list[Backward], sheet: Sheet) 
     with sheet.attempting("optim actor.isolation target.no-gradient"):
         leaks.check(reading, optim.check(run, purposes, sheet), actor_losses, sheet)
     with sheet.attempting("sync actor.delay"):
-        sync.check(reading, actor.check_delay(reading, sheet), sheet)
+        sync.check(reading, delay.check(reading, sheet), sheet)
         _step_order(reading, alpha, sheet)
 
 
@@ -166,6 +166,7 @@ def excuse_consequences(sheet: Sheet) -> None:
     sheet.excuse("data.action-scale", "explore.noise", "target.smoothing")
     sheet.excuse("data.action-scale", "data.transition")
     sheet.excuse("critic.all-trained", "sync.period", "target.bellman", "actor.objective")
+    sheet.excuse("target.networks", "critic.all-trained")
     sheet.excuse("actor.isolation", "sync.period")
     sheet.excuse(
         "data.transition", "data.autoreset", "data.final-observation", "data.new-rows", "target.next-action"

@@ -33,7 +33,7 @@ def check_clip(run: Run, rows: Rows, sheet: Sheet, at: str) -> None:
         wrong = np.abs(held - expected) > tolerance
         if (expected == free).all() and not clipped:
             sheet.unchecked("target.clip", "no target reached the configured limit")
-        elif not np.allclose(expected, free.clip(low, high), atol=tolerance):
+        elif not np.allclose(expected, free.clip(low, high), atol=tolerance) and wrong.any():
             message = (
                 f"targets should lie in [{number(wanted[0])}, "
                 f"{number(wanted[1])}]; {example(wrong, expected, held)}"

@@ -120,6 +120,12 @@ def number(value: float) -> str:
     return f"{value + 0.0:.4g}"
 
 
+def apart(one: float, other: float) -> tuple[str, str]:
+    """Two numbers that differ, with enough digits to show it."""
+    pairs = [(f"{one + 0.0:.{digits}g}", f"{other + 0.0:.{digits}g}") for digits in range(4, 18)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
+
+
 def count_of(wrong: np.ndarray, among: np.ndarray) -> str:
     return f"{int((wrong & among).sum())} of {int(among.sum())}"
 

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import combinations, pairwise
+from typing import Any
+
 import numpy as np
 
-from rlconform.checks.reading.off_policy import OffPolicy
+from rlconform.checks.reading.off_policy import CriticUpdate, OffPolicy
 from rlconform.checks.reading.policy_pass import PolicyPass
-from rlconform.checks.sheet import Sheet, close, number
+from rlconform.checks.reading.variety import of_each_kind
+from rlconform.checks.sheet import Sheet, apart, close, matching, number
 
 _CLAUSE = "target.smoothing"
 _SATURATED, _HUGE = 40.0, 1e4
+_NO_NOISE = 1e-6  # of half the range
 
 
 def noises(reading: OffPolicy) -> list[tuple[PolicyPass, np.ndarray]]:
-    """For some updates, a′ less the action that the actor would make of the target actor's output."""
+    """Each a′ less the action that the actor would make of the target actor's output."""
     if not reading.actor_passes:
         return []
     actor = reading.actor_passes[0]
-    valuations = (update.bootstrap for update in reading.studied if update.bootstrap)
-    policies = {
-        v.policy.source: v.policy
-        for v in valuations
-        if v.policy and v.policy.calls[0].width == actor.calls[0].width
-    }
     return [
-        (p, p.action.value - actor.greedy(p.calls[0].table(p.heads[0].value)[0])) for p in policies.values()
+        (p, p.action.value - actor.greedy(p.calls[0].table(p.heads[0].value)[0]))
+        for p in _choosers(reading, reading.critic_updates)
     ]
+
+
+def _choosers(reading: OffPolicy, updates: list[CriticUpdate]) -> list[PolicyPass]:
+    width = reading.actor_passes[0].calls[0].width
+    policies = (one.policy for u in updates if u.bootstrap for one in u.bootstrap.by_action)
+    return list({p.action.value.tobytes(): p for p in policies if p and p.calls[0].width == width}.values())
 
 
 def check(reading: OffPolicy, sheet: Sheet) -> None:
@@ -33,7 +40,7 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     if not found:
         sheet.unchecked(_CLAUSE, "the path from the target actor to a′ was not visible")
         return
-    at, actor, policy = reading.studied[0].location, reading.actor_passes[0], found[0][0]
+    at, actor = reading.critic_updates[0].location, reading.actor_passes[0]
     low, high = (actor.actions(actor.uniform(side * _SATURATED))[0] for side in (-1, 1))
     half = (high - low) / 2
     batches = [noise / half for _, noise in found]
@@ -46,10 +53,19 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
                 _CLAUSE, f"a′ is the target actor's action, without noise, on all {len(noise)} rows", at=at
             )
         return
-    for message, diagnosis in (*_dependence(batches), *_bounds(policy, low, high)):
+    actions = np.concatenate([policy.action.value for policy, _ in found])
+    inside = np.abs(actions - (high + low) / 2) < (1 - 1e-4) * half
+    policies = _choosers(reading, of_each_kind(reading.critic_updates))
+    problems = _missing(noise, inside) or _dependence(batches)
+    for message, diagnosis in (*problems, *(each for one in policies for each in _bounds(one, low, high))):
         sheet.failed(_CLAUSE, message, diagnosis, at)
-    if sheet.broken(_CLAUSE):
-        return
+    for policy in [] if sheet.broken(_CLAUSE) else policies:
+        _size(policy, noise, half, told, sheet, at)
+
+
+def _size(
+    policy: PolicyPass, noise: np.ndarray, half: np.ndarray, told: Mapping[str, Any], sheet: Sheet, at: str
+) -> None:
     size, limit = _size_and_limit(policy, noise, half)
     sheet.measured("target_noise", float(np.median(size)))
     if limit is None:
@@ -70,9 +86,8 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
         if name in told and not any(
             all(close(a, told[name], tolerance) for a in (seen * unit)[seen < 1.999]) for unit in units
         ):
-            sheet.failed(
-                _CLAUSE, f"{name} was set to {told[name]}, and a′ shows {number(np.median(seen))}", at=at
-            )
+            shown = apart(seen[np.abs(seen - told[name]).argmax()], told[name])[0]
+            sheet.failed(_CLAUSE, f"{name} was set to {told[name]}, and a′ shows {shown}", at=at)
     if not told and (limit < size).all():
         message = (
             f"noise of deviation {number(np.median(size))} is clipped at "
@@ -82,30 +97,43 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     sheet.passed(_CLAUSE, "a′ has independent, clipped noise of mean zero and stays inside the bounds")
 
 
+def _missing(noise: np.ndarray, inside: np.ndarray) -> list[tuple[str, str]]:
+    """At a bound, clipping may have taken the noise away. Elsewhere a draw of nearly zero is rare."""
+    bare = (inside & (np.abs(noise) < _NO_NOISE)).sum(0)
+    worst = int(bare.argmax())
+    if bare[worst] <= max(3, 0.005 * len(noise)) or _is_one_sided(noise):
+        return []
+    where = f" in dimension {worst}" if bare.min() < bare.max() / 2 else ""
+    return [(f"a′ has no noise{where} on {bare[worst]} of {len(noise)} rows", "")]
+
+
+def _is_one_sided(noise: np.ndarray) -> bool:
+    return bool(noise.min() > -_NO_NOISE or noise.max() < _NO_NOISE)
+
+
 def _dependence(batches: list[np.ndarray]) -> list[tuple[str, str]]:
     noise, problems = np.concatenate(batches), []
+    tied = [abs(np.corrcoef(one, other)[0, 1]) > 0.9 for one, other in combinations(noise.T, 2)]
+    repeats = [a.shape == b.shape and np.isclose(a, b, atol=1e-5).mean() > 0.9 for a, b in pairwise(batches)]
+    biased = np.abs(noise.mean(0)) > max(0.3, 6 / np.sqrt(len(noise))) * noise.std(0)
     if all(np.median(np.abs(batch - np.median(batch, axis=0))) < 1e-6 for batch in batches):
         problems.append(
             ("every row of a batch gets the same noise", "This matches drawing one action's worth of noise.")
         )
-    elif noise.shape[1] > 1 and abs(np.corrcoef(noise[:, 0], noise[:, 1])[0, 1]) > 0.9:
+    elif tied and all(tied):
         problems.append(
             ("every action dimension gets the same noise", "This matches drawing noise of shape (B, 1).")
         )
-    elif (
-        len(batches) > 1
-        and batches[0].shape == batches[1].shape
-        and np.allclose(batches[0], batches[1], atol=1e-5)
-    ):
-        problems.append(("consecutive updates get the same noise", "This matches drawing the noise once."))
-    elif abs(noise.mean()) > max(0.3, 6 / np.sqrt(noise.size)) * noise.std():
-        one_sided = noise.min() > -1e-6
-        problems.append(
-            (
-                f"the noise has mean {number(noise.mean())} of half the range",
-                "This matches `rand` in place of `randn`." * int(one_sided),
-            )
-        )
+    elif any(tied):
+        problems.append(("some action dimensions get the same noise", ""))
+    elif any(repeats):
+        message = "consecutive updates get the same noise"
+        problems.append((message, matching({"drawing the noise once": all(repeats)})))
+    elif biased.any():
+        uniform = noise.min() > -_NO_NOISE and np.median(noise) > 0.8 * noise.mean()
+        mean = noise.mean(0)[biased.argmax()]
+        message = f"the noise has mean {number(mean)} of half the range"
+        problems.append((message, matching({"`rand` in place of `randn`": uniform})))
     return problems
 
 
@@ -114,8 +142,8 @@ def _bounds(policy: PolicyPass, low: np.ndarray, high: np.ndarray) -> list[tuple
     lowest = policy.actions(policy.uniform(-_SATURATED, -_HUGE)).min(0)
     slack = 1e-4 * (high - low)
     reach = (
-        f"a′ spans {np.round(lowest, 3)} to {np.round(highest, 3)}; the actor "
-        f"spans {np.round(low, 3)} to {np.round(high, 3)}"
+        f"a′ spans {np.round(lowest, 4)} to {np.round(highest, 4)}; the actor "
+        f"spans {np.round(low, 4)} to {np.round(high, 4)}"
     )
     if (highest > high + slack).any() or (lowest < low - slack).any():
         return [(reach, "This matches not clipping a′ to the action bounds.")]

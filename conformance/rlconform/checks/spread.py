@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlconform.checks.sheet import Sheet, number
+from rlconform.checks.sheet import Sheet, matching, number
 
 _CLAUSE = "policy.std-range"
 _FAR = 60.0
@@ -40,11 +40,14 @@ def check_range(
         )
     elif highest.max() > np.exp(_LOG_RANGE[1]) or (lowest.min() < np.exp(_LOG_RANGE[0]) and not softplus):
         if sheet.algorithm == "sac":
-            sheet.failed(_CLAUSE, span, "This matches an unbounded log-std.", at)
+            runs_on = [np.abs(np.log(std(far) / std(far / 2))).max() > _FAR / 4 for far in (-_FAR, _FAR)]
+            sheet.failed(_CLAUSE, span, matching({"an unbounded log-std": any(runs_on)}), at)
         sheet.inapplicable(_CLAUSE, f"σ is unbounded, and {sheet.algorithm.upper()} sets it no range")
     else:
         if sheet.algorithm == "sac" and highest.max() > np.exp(_USUAL_CEILING) and not softplus:
-            diagnosis = "This matches a rescaling that overshoots its upper bound."
+            diagnosis = matching(
+                {"a rescaling that overshoots its upper bound": not np.allclose(high / low, np.e)}
+            )
             sheet.failed(_CLAUSE, f"{span}; the usual ceiling is e² = 7.4", diagnosis, at, advisory=True)
         sheet.passed(_CLAUSE, span)
         return (

@@ -8,22 +8,27 @@ import torch
 from rlconform.checks.reading.fitting import columns, exact_fit
 from rlconform.checks.reading.off_policy import OffPolicy, Valuation
 from rlconform.checks.reading.policy_pass import Gaussian, Given, PolicyPass
-from rlconform.checks.sheet import Sheet, number
+from rlconform.checks.reading.variety import of_each_kind
+from rlconform.checks.sheet import Sheet, apart, matching, number
 from rlconform.checks.spread import check_range
 from rlconform.evidence.graph import Node
 from rlconform.evidence.replay import Replay
 
 _LARGEST_EPSILON = 1e-6
 _TOLERANCE = 2e-5
+_GUARDS = 1 - (1 - np.array([6e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3], dtype=np.float32)).astype(float)  # in use
 
 
 def check(reading: OffPolicy, sheet: Sheet) -> None:
-    targets = (reading.value_updates or reading.critic_updates)[:1]
-    uses = [("actor.entropy", update.valuation) for update in reading.actor_updates[:1]]
+    targets = of_each_kind(reading.value_updates or reading.critic_updates)
+    uses = [("actor.entropy", update.valuation) for update in of_each_kind(reading.actor_updates)]
     uses += [("target.entropy", update.bootstrap) for update in targets if update.bootstrap]
     for clause, valuation in uses:
         policy = valuation.policy
-        if policy is None or policy.gaussian({}) is None:
+        if policy is None or not policy.sampled:
+            continue  # the clauses of that loss report it
+        if policy.gaussian({}) is None:
+            sheet.unchecked("policy", "the action is not drawn from a Gaussian in a way that could be read")
             continue
         _std_range(policy, sheet)
         if valuation.log_prob is not None:
@@ -162,15 +167,19 @@ def _saturation(policy: PolicyPass, log_prob: Node, scale: np.ndarray, sheet: Sh
         sheet.inapplicable("policy.saturation", "the mean is bounded short of saturation")
     elif wrong.any():
         row = wrong.argmax()
-        diagnosis = (
-            "log(1 − tanh²) without a guard"
-            if not np.isfinite(seen[row])
-            else "recovering the sample by atanh"
-        )
+        # What the Gaussian's density loses when the sample comes back from an action held short of ±1.
+        recovered = (np.sign(draw.u) * np.arctanh(1 - guard) for guard in _GUARDS)
+        losses = (((draw.noise + (u - draw.u) / draw.std) ** 2 - draw.noise**2).sum(1) / 2 for u in recovered)
+        guesses = {
+            "log(1 − tanh²) without a guard": seen[row] == np.inf,
+            "recovering the sample by atanh": any(
+                padded[row] - 1 < seen[row] + loss[row] < exact[row] + 1 for loss in losses
+            ),
+        }
         sheet.failed(
             "policy.saturation",
             f"at a mean of ±10, log π should be {number(exact[row])} and is {number(seen[row])}",
-            f"This matches {diagnosis}.",
+            matching(guesses),
             at,
         )
     else:
@@ -187,9 +196,8 @@ def _diagnose(policy: PolicyPass, draw: Gaussian, seen: np.ndarray, sheet: Sheet
     gaussian, slope, size = draw.log_density, draw.log_slope, draw.u.shape[1]
     true = (gaussian - policy.squashed * slope).sum(1)
     row = int(np.nan_to_num(np.abs(seen - true), nan=np.inf).argmax())
-    message = (
-        "log π is not the density of the sampled action; for one, expected "
-        f"{number(true[row])}, saw {number(seen[row])}"
+    message = "log π is not the density of the sampled action; for one, expected {}, saw {}".format(
+        *apart(true[row], seen[row])
     )
     ends = [] if size == 1 else [gaussian[:, 0], slope[:, 0], gaussian[:, -1], slope[:, -1]]
     fit = exact_fit(

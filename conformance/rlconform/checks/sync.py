@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from rlconform.checks.learning import outlasts_any_period
 from rlconform.checks.reading.off_policy import OffPolicy, is_critic
 from rlconform.checks.reading.target_networks import Gap, Pair, pair_up, scaling_drift
 from rlconform.checks.sheet import Sheet, close, matching, number
 from rlconform.checks.target import policy_calls
-
-_FEW_UPDATES = 200  # an unknown period may well be longer than this
-
-_LONGEST_PERIOD = 1000  # of the SAC paper's hard copies
+from rlconform.evidence.graph import Call
 
 
 def check(reading: OffPolicy, delay: float | None, sheet: Sheet) -> None:
-    pairs = _pairs(reading)
+    pairs, unpaired = _pairs(reading)
     if not pairs or not reading.run.recording.optimiser_steps:
         sheet.unchecked("sync", "no target network with an online counterpart was seen in the target")
         return
+    if unpaired and not sheet.broken("critic.all-trained"):
+        sheet.unchecked("sync", "one of the target networks has no trained network of its shape to follow")
     for pair in pairs:
         _start(pair, sheet)
     if sheet.broken("sync.separate"):
@@ -33,23 +33,23 @@ def check(reading: OffPolicy, delay: float | None, sheet: Sheet) -> None:
             sheet.unchecked("sync.period sync.buffers", f"no update of the target {pair.role} was seen")
 
 
-def _pairs(reading: OffPolicy) -> list[Pair]:
+def _pairs(reading: OffPolicy) -> tuple[list[Pair], list[Call]]:
+    """Each target network with its online one, and the targets that have none."""
     run = reading.run
     targets = [call for call in reading.bootstrap_calls if not set(call.weights) <= reading.critic_weights]
     trained = [*reading.critics, *(update.predictions[0] for update in reading.value_updates[:1])]
     pairs = pair_up(run, "critic", targets, trained)
-    valuation = next((update.bootstrap for update in reading.critic_updates if update.bootstrap), None)
-    choosers = [
-        c
-        for c in (policy_calls(valuation) if valuation else [])
-        if not set(c.weights) <= reading.actor_weights
-    ]
+    valuations = (one for u in reading.critic_updates if u.bootstrap for one in u.bootstrap.by_action)
+    passes = {call.network: call for valuation in valuations for call in policy_calls(valuation)}
+    choosers = [call for call in passes.values() if not set(call.weights) <= reading.actor_weights]
     actors = {
         call.network: call
         for call in run.calls
         if set(call.weights) <= reading.actor_weights and not is_critic(run, call)
     }
-    return pairs + pair_up(run, "actor", choosers, list(actors.values()))
+    pairs += pair_up(run, "actor", choosers, list(actors.values()))
+    paired = [pair.target for pair in pairs]
+    return pairs, [call for call in (*targets, *choosers) if call not in paired]
 
 
 def _written_at(pair: Pair) -> str:
@@ -59,8 +59,12 @@ def _written_at(pair: Pair) -> str:
     return next((place.sentence("Target updated") for place in places), "")
 
 
+def _used_at(pair: Pair) -> str:
+    return f"Target {pair.role} used at {pair.target.head.line}." if pair.target.head.line else ""
+
+
 def _start(pair: Pair, sheet: Sheet) -> None:
-    at = f"Target {pair.role} used at {pair.target.head.line}." if pair.target.head.line else ""
+    at = _used_at(pair)
     if pair.shared:
         message = (
             f"{len(pair.shared)} of the target {pair.role}'s {len(pair.matched())} "
@@ -79,12 +83,13 @@ def _start(pair: Pair, sheet: Sheet) -> None:
             f"before training, the target {pair.role}'s weights differ from the online "
             f"ones by up to {number(pair.initial_difference)}"
         )
-        sheet.failed(
-            "sync.initial",
-            message,
-            "This matches building the target anew and never copying the weights.",
-            at,
+        anew = not any(
+            np.array_equal(target.first_value, online.first_value)
+            for target, online in pair.matched()
+            if target.tensor.ndim > 1
         )
+        diagnosis = matching({"building the target anew and never copying the weights": anew})
+        sheet.failed("sync.initial", message, diagnosis, at)
     else:
         sheet.passed("sync.initial", "every target starts as a copy of its online network")
 
@@ -93,8 +98,12 @@ def _polyak(reading: OffPolicy, pair: Pair, sheet: Sheet) -> list[Gap]:
     """Returns the gaps in which the target was updated."""
     told, gaps, at = reading.run.told, pair.weight_gaps, _written_at(pair)
     moves = [gap for gap in gaps if gap.moved]
-    dragged = [gap for gap in gaps if np.abs(gap.new_online - gap.online).max() > 1e-7]
-    if len(dragged) > 1 and not moves:
+    dragged = [gap.reversed() for gap in gaps if np.abs(gap.new_online - gap.online).max() > 1e-7]
+    if (
+        len(dragged) > 1
+        and not moves
+        and all(gap.rate > 0 and gap.follows(gap.rate).all() for gap in dragged[-2:])
+    ):
         sheet.failed(
             "sync.polyak",
             f"the online {pair.role} is pulled towards its target, which stays put",
@@ -102,20 +111,20 @@ def _polyak(reading: OffPolicy, pair: Pair, sheet: Sheet) -> list[Gap]:
             at,
         )
         return []
+    run = reading.run
+    online_steps = run.steps_moving(pair.online.weights)
     if not moves:
-        updates = len(reading.run.steps_moving(pair.online.weights))
-        if updates > (
-            2 * told.get("target_period", 1) * told.get("policy_delay", 1) if told else _FEW_UPDATES
-        ):
-            sheet.failed(
-                "sync.polyak", f"the target {pair.role} never moved in {updates} steps of the online one"
-            )
+        updates, period = len(online_steps), told.get("target_period", 1) * told.get("policy_delay", 1)
+        if updates and (updates > 2 * period if told else outlasts_any_period(run)):
+            message = f"the target {pair.role} never moved in {updates} steps of the online one"
+            sheet.failed("sync.polyak", message, at=_used_at(pair))
         sheet.unchecked("sync.polyak", f"the target {pair.role} did not move in the {updates} updates seen")
         return []
-    idle = sum(step.time > moves[-1].time for step in reading.run.steps_moving(pair.online.weights))
-    if idle > _LONGEST_PERIOD:
+    idle = sum(step.time > moves[-1].time for step in online_steps)
+    if idle > 1 and outlasts_any_period(run, since=moves[-1].time):
         message = f"the target {pair.role} moved at first, and then not in {idle} steps of the online one"
-        sheet.failed("sync.polyak", message, "This matches a `zip` or generator that is used up.", at)
+        diagnosis = matching({"a `zip` or generator that is used up": len(moves) == 1})
+        sheet.failed("sync.polyak", message, diagnosis, at)
         return []
     # The further the online network is, the less rounding blurs τ.
     tau = float(np.median([gap.rate for gap in moves[len(moves) // 2 :]]))
@@ -126,8 +135,7 @@ def _polyak(reading: OffPolicy, pair: Pair, sheet: Sheet) -> list[Gap]:
     ]
     if wrong:
         worst = min(wrong, key=lambda gap: gap.follows(tau).mean())
-        stuck = (worst.new_target == worst.target)[~worst.follows(tau)].mean() > 0.9
-        diagnosis = "This matches updating only some of the parameters." if stuck else ""
+        diagnosis = matching({"updating only some of the parameters": worst.is_partial})
         message = (
             f"in {len(wrong)} of {len(moves)} updates, the target {pair.role} "
             "does not move to (1 − τ)θ′ + τθ for any one τ"
@@ -199,6 +207,7 @@ def _period(reading: OffPolicy, pair: Pair, moves: list[Gap], delay: float | Non
     else:
         allowed = {wanted}
     expects = "target_period" in told or (sheet.algorithm == "td3" and "policy_delay" in told)
+    idle = sum(step.time > moves[-1].time for step in reading.run.steps_moving(reading.critics[0].weights))
     if expects and not set(periods.tolist()) <= allowed:
         diagnosis = (
             "This matches a counter that restarts with each round, or that counts samples."
@@ -210,6 +219,9 @@ def _period(reading: OffPolicy, pair: Pair, moves: list[Gap], delay: float | Non
             f"gradient steps, and is every {seen}"
         )
         sheet.failed("sync.period", message, diagnosis, _written_at(pair))
+    elif expects and idle > 2 * max(allowed):
+        message = f"the target {pair.role} moved at first, and then not in {idle} gradient steps"
+        sheet.failed("sync.period", message, at=_written_at(pair))
     elif not told and (skipped := _skipped_every(periods)) and moves[-1].rate > 0.5:
         message = f"the target {pair.role} is overwritten at every gradient step but one in {skipped}"
         diagnosis = "This matches `if step % period:` without its `== 0`."

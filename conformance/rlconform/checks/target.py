@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from rlconform.checks.reading.bootstrap import Lesson, discrete_policies, next_observations
 from rlconform.checks.reading.off_policy import CriticUpdate, OffPolicy, Valuation, is_critic
 from rlconform.checks.reading.regression import Pull, Regression
 from rlconform.checks.reading.run import lookup
-from rlconform.checks.sheet import Sheet, number
+from rlconform.checks.reading.variety import of_each_kind
+from rlconform.checks.sheet import Sheet, matching, number
 from rlconform.evidence.graph import Call
 
+_ONE_CRITIC = "V(s′) comes from one critic alone"
+_DIP = 0.3  # small enough to stay inside a clip on returns
 _JOINS = {
     "first": "the first twin alone",
     "last": "the second twin alone",
@@ -51,7 +52,9 @@ def check_networks(reading: OffPolicy, sheet: Sheet) -> None:
         sheet.passed("target.networks", "V(s′) comes from networks that no loss regresses")
     if any(call.random for call in (*calls, *reading.critics)):
         sheet.dialect["target-dropout"] = "on" if any(call.random for call in calls) else "off"
-    _valued_at_next_state(reading, update, sheet, at)
+    for update in reading.critic_updates:
+        if update.bootstrap:
+            _valued_at_next_state(reading, update, sheet, update.location)
 
 
 def _is_polyak_alias(call: Call) -> bool:
@@ -93,10 +96,15 @@ def policy_calls(valuation: Valuation) -> list[Call]:
 
 def check_next_action(reading: OffPolicy, lessons: list[Lesson], sheet: Sheet) -> None:
     run = reading.run
-    for lesson in lessons[:1] + lessons[-1:]:
-        update, valuation = lesson.update, lesson.update.bootstrap
-        if valuation is None:
-            continue
+    studied = of_each_kind({lesson.update: None for lesson in lessons})
+    valuations = (
+        (lesson, valuation)
+        for lesson in lessons
+        if lesson.update.bootstrap
+        for valuation in lesson.update.bootstrap.by_action
+    )
+    for lesson, valuation in valuations:
+        update = lesson.update
         at, calls = update.location, policy_calls(valuation)
         choice = lesson.explanation.choice if lesson.explanation else ""
         if choice in ("best", "likeliest"):
@@ -149,7 +157,8 @@ def check_next_action(reading: OffPolicy, lessons: list[Lesson], sheet: Sheet) -
                 "target.next-action", "a′ comes from the online actor, not from the target actor", at=at
             )
         else:
-            _same_mapping(reading, valuation, sheet, at)
+            if update in studied:
+                _same_mapping(reading, valuation, sheet, at)
             sheet.passed(
                 "target.next-action", f"a′ comes from the {'online' if online else 'target'} actor at s′"
             )
@@ -165,7 +174,7 @@ def _action_without_policy(
             same = reading.action_map.explains(action.value, experience.action[steps])[steps >= 0]
             if same.size and same.mean() > 0.8:
                 sheet.failed("target.next-action", f"a′ is {name}, not a policy's choice at s′", at=at)
-    sheet.unchecked("target.next-action", "a′ was computed outside torch, so its origin is not visible")
+    sheet.unchecked("target.next-action", "a′ could not be traced to a pass of the policy")
 
 
 def _same_mapping(reading: OffPolicy, valuation: Valuation, sheet: Sheet, at: str) -> None:
@@ -200,24 +209,24 @@ def check_twin_min(reading: OffPolicy, lessons: list[Lesson], sheet: Sheet) -> N
     if not explained:
         sheet.unchecked("target.twin-min", "the target could not be taken apart")
         return
-    update = explained[0].update
-    assert update.bootstrap is not None
-    at, twins = update.location, reading.count(update.bootstrap.calls)
+    updates = list(dict.fromkeys(lesson.update for lesson in explained))
+    at = updates[0].location
+    twins = min(reading.count(update.bootstrap.calls) for update in updates if update.bootstrap)
     single = sheet.algorithm == "crr" and not reading.run.told.get("twin_critics", False)
     if twins == 1 and single and reading.count(reading.critics) == 1:
         sheet.inapplicable("target.twin-min", "there is one critic")
         return
-    joins = Counter(lesson.explanation.join for lesson in explained if lesson.explanation)
-    del joins["min"]
+    wrong = [one for one in explained if one.explanation and one.explanation.join != "min"]
     if twins == 1:
-        sheet.failed("target.twin-min", "V(s′) comes from one critic alone", at=at)
-    elif joins:
-        join = "own" if {"first", "last"} <= set(joins) else joins.most_common(1)[0][0]
-        message = f"in {joins.total()} of {len(explained)} batches V(s′) is not the minimum over the twins"
-        sheet.failed("target.twin-min", message, f"This matches {_JOINS[join]}.", at)
-    elif update.on_tape and update.regression.trained.any():
-        _twin_min_on_crossing_values(update, twins, sheet, at)
-    elif any(_cross(lesson) for lesson in explained):
+        sheet.failed("target.twin-min", _ONE_CRITIC, at=at)
+    elif wrong:
+        message = f"in {len(wrong)} of {len(explained)} batches V(s′) is not the minimum over the twins"
+        guesses = {name: all(lesson.follows(join) for lesson in explained) for join, name in _JOINS.items()}
+        sheet.failed("target.twin-min", message, matching(guesses), wrong[0].update.location)
+    elif all(update.on_tape for update in updates):
+        for update in of_each_kind(updates):
+            _twin_min_on_crossing_values(reading, update, sheet)
+    elif all(map(_cross, _by_critic(explained))):
         sheet.passed("target.twin-min", f"V(s′) is the minimum over {twins} critics that cross")
     else:
         sheet.unchecked(
@@ -225,25 +234,41 @@ def check_twin_min(reading: OffPolicy, lessons: list[Lesson], sheet: Sheet) -> N
         )
 
 
-def _cross(lesson: Lesson) -> bool:
-    assert lesson.update.bootstrap is not None
-    return len(np.unique(lesson.update.bootstrap.values[:, lesson.ordinary].argmin(0))) > 1
+def _by_critic(lessons: list[Lesson]) -> list[list[Lesson]]:
+    return [[one for one in lessons if one.critic == critic] for critic in {one.critic for one in lessons}]
 
 
-def _twin_min_on_crossing_values(update: CriticUpdate, twins: int, sheet: Sheet, at: str) -> None:
+def _cross(lessons: list[Lesson]) -> bool:
+    """Whether no one twin would have given all these targets."""
+    return not any(all(lesson.follows(join) for lesson in lessons) for join in ("first", "last"))
+
+
+def _twin_min_on_crossing_values(reading: OffPolicy, update: CriticUpdate, sheet: Sheet) -> None:
     """Young twins seldom cross, so they are made to. Lowering all to the minimum must change nothing."""
     assert update.bootstrap is not None
     calls, shape = update.bootstrap.calls, update.bootstrap.values.shape
-    crossing = update.run.random.uniform(-0.3, 0, (twins, shape[0] // twins, shape[1]))
+    critic_of = reading.identities(calls)
+    size = (critic_of.max() + 1, shape[0] // len(critic_of), shape[1])
 
     def targets(values: np.ndarray) -> np.ndarray:
-        parts = np.split(values.reshape(shape), len(calls))
+        parts = np.split(np.broadcast_to(values, size)[critic_of].reshape(shape), len(calls))
         fixed = {call.head: call.from_members(part) for call, part in zip(calls, parts, strict=True)}
         return Regression(Pull(update.backward, update.predictions, update.fixed | fixed)).target
 
-    gap = np.nanmax(np.abs(targets(crossing) - targets(np.broadcast_to(crossing.min(0), crossing.shape))))
-    if gap > 1e-6 and twins == 2:
+    def gaps(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """For each output that is regressed."""
+        return np.nan_to_num(np.abs(one - other)).max(1)
+
+    # An ensemble may take the minimum of some of its members.
+    level = targets(np.zeros(size))
+    felt = np.array([gaps(targets(-_DIP * one[:, None, None]), level) for one in np.eye(size[0])]) > 1e-6
+    counted, crossing = felt.any(1), update.run.random.uniform(-_DIP, 0, size)
+    if not counted.any():
+        sheet.unchecked("target.twin-min", "the target did not respond to the critics' values")
+    elif (felt.sum(0) == 1).any():
+        sheet.failed("target.twin-min", _ONE_CRITIC, at=update.location)
+    elif (gap := gaps(targets(crossing), targets(crossing[counted].min(0))).max()) > 1e-6:
         message = f"where the twins cross, the target is up to {number(gap)} away from that of their minimum"
-        sheet.failed("target.twin-min", message, "This matches using one twin for every row.", at)
+        sheet.failed("target.twin-min", message, at=update.location)
     else:
-        sheet.passed("target.twin-min", f"V(s′) is the minimum over {twins} critics, row by row")
+        sheet.passed("target.twin-min", f"V(s′) is the minimum over {counted.sum()} critics, row by row")

@@ -11,7 +11,8 @@ from rlconform.checks.reading.bootstrap import Lesson
 from rlconform.checks.reading.off_policy import OffPolicy
 from rlconform.checks.reading.policy_pass import peeled, policy_terms
 from rlconform.checks.reading.steps import climbs
-from rlconform.checks.sheet import Sheet, close, loss_at, matching, number
+from rlconform.checks.reading.variety import arithmetic
+from rlconform.checks.sheet import Sheet, apart, close, loss_at, matching, number
 from rlconform.evidence.graph import Node, calls_behind, upstream
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.replay import Replay
@@ -57,19 +58,14 @@ def _target_alphas(lessons: list[Lesson], sheet: Sheet) -> list[TemperatureUse]:
             sheet.failed(
                 "target.entropy",
                 "every row's target holds the same log π",
-                "This matches averaging log π over the batch.",
+                matching({"averaging log π over the batch": log_prob.value.size == 1}),
                 at,
             )
-        elif policy.noises and not (
-            set(calls_behind(log_prob)) <= set(policy.calls)
-            and {n for n in log_prob.origins if n.kind == "noise"} <= set(policy.noises)
-        ):
-            sheet.failed(
-                "target.entropy",
-                "log π is that of another action than a′",
-                "This matches reusing log π(a|s).",
-                at,
-            )
+        elif not all(one.policy and one.policy.is_scored_by(log_prob) for one in valuation.by_action):
+            run, own = valuation.run, lesson.update.predictions[0]
+            at_own_row = any(run.same_rows(c, own) for c in calls_behind(log_prob) if c not in policy.calls)
+            diagnosis = matching({"reusing log π(a|s)": at_own_row})
+            sheet.failed("target.entropy", "log π is that of another action than a′", diagnosis, at)
         else:
             uses.append(TemperatureUse(lesson.update.backward, alpha))
     if not uses:
@@ -101,7 +97,8 @@ def check(reading: OffPolicy, lessons: list[Lesson], in_actor: list[TemperatureU
         at = run.steps_moving([weight])[0].place.sentence("Stepped")
         sheet.failed("temperature.fixed", "α was set to stay fixed, and an optimiser moves it", at=at)
     if weight and losses and run.told.get("learn_alpha", True):
-        _loss(reading, weight, losses, sheet)
+        for backward in {arithmetic(backward): backward for backward in reversed(losses)}.values():
+            _loss(reading, weight, backward, sheet)
     elif run.told.get("learn_alpha"):
         sheet.failed("temperature.loss", "α was set to be learned, and no loss trains it")
     if weight and learned:
@@ -127,10 +124,11 @@ def _positive(uses: list[TemperatureUse], clause: str, sheet: Sheet) -> list[Tem
     return uses
 
 
-def _loss(reading: OffPolicy, weight: Weight, losses: list[Backward], sheet: Sheet) -> None:
-    run, backward = reading.run, losses[0]
-    at = loss_at(backward.place)
-    if run.recording.optimiser_steps and not run.steps_moving([weight]):
+def _loss(reading: OffPolicy, weight: Weight, backward: Backward, sheet: Sheet) -> None:
+    run, at = reading.run, loss_at(backward.place)
+    if not run.recording.optimiser_steps:
+        sheet.unchecked("temperature.loss", "no torch optimiser was stepped")
+    elif not run.steps_moving([weight]):
         sheet.failed("temperature.loss", "α has a loss, and no optimiser step ever moves it", at=at)
         return
     behind = upstream(loss.node for loss in backward.losses)
@@ -226,7 +224,7 @@ def _target(reading: OffPolicy, target: float, sheet: Sheet, at: str) -> None:
         return
     guesses = {-wanted: "a flipped sign", default: "falling back to the default, −dim(A)"}
     diagnosis = matching({name: abs(target - value) < 1e-4 for value, name in guesses.items()})
-    message = f"the target entropy is {number(round(target, 7))}, where {number(wanted)} was expected"
+    message = "the target entropy is {}, where {} was expected".format(*apart(round(target, 7), wanted))
     sheet.failed("temperature.target", message, diagnosis, at, advisory=not told)
 
 
@@ -250,11 +248,13 @@ def _applied(
             close(alpha, use.alpha * factor, 1e-4) for form in _FORMS for alpha in form(recent)
         )
 
+    earliest = [use.alpha for use in (*in_target[:1], *in_actor[:1])]
+    form = next((f for f in _FORMS if any(close(float(f(history[0])), a, 0.05) for a in earliest)), np.exp)
     start = reading.run.told.get("alpha")
-    if start is not None and not any(close(float(form(history[0])), start) for form in _FORMS):
+    if start is not None and not any(close(float(f(history[0])), start) for f in _FORMS):
         sheet.failed(
             "temperature.applied",
-            f"α was set to start at {start}, and its parameter starts at {number(history[0])}",
+            f"α was set to start at {start}, and starts at {number(float(form(history[0])))}",
         )
     for clause, name, uses in (
         ("target.entropy", "target", in_target),
@@ -266,8 +266,10 @@ def _applied(
                 sheet.passed(clause, "the target subtracts α·log π(a′|s′) inside the discount")
             continue
         at, alphas = loss_at(wrong[-1].backward.place), [use.alpha for use in uses]
-        learned = number(np.exp(history[np.searchsorted(times, wrong[-1].backward.time)]))
-        message = f"the {name} weights log π by {number(wrong[-1].alpha)}, while the learned α is {learned}"
+        used, learned = apart(
+            wrong[-1].alpha, float(form(history[np.searchsorted(times, wrong[-1].backward.time)]))
+        )
+        message = f"the {name} weights log π by {used}, while the learned α is {learned}"
         if clause == "target.entropy" and all(matches(use, gamma) for use in wrong):
             sheet.failed(
                 clause, message, "This matches subtracting the entropy term outside the discount.", at
@@ -297,13 +299,15 @@ def _fixed(
     if not uses:
         return
     sheet.dialect.setdefault("temperature-loss", "fixed")
-    at, first, last = loss_at(uses[-1].backward.place), uses[0].alpha, uses[-1].alpha
-    wanted = told.get("alpha")
-    if not close(first, last, 1e-4):
-        message = f"α went from {number(first)} to {number(last)} without being learned"
+    first, wanted = uses[0].alpha, told.get("alpha")
+    furthest = max(uses, key=lambda use: abs(use.alpha - first))
+    at = loss_at(furthest.backward.place)
+    if not close(first, furthest.alpha, 1e-4):
+        message = "α went from {} to {} without being learned".format(*apart(first, furthest.alpha))
         sheet.failed("temperature.fixed", message, at=at, advisory=not told)
         sheet.unchecked("target.entropy", "α changes between updates")
         return
+    in_target = sorted(in_target, key=lambda use: -abs(use.alpha - first))
     if in_target and in_actor and not close(in_target[0].alpha, first):
         message = (
             f"the target weights log π by {number(in_target[0].alpha)}, and "

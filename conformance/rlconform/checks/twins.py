@@ -19,9 +19,8 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     run, updates = reading.run, reading.critic_updates
     count, at = reading.count(reading.critics), loss_at(updates[-1].backward.place)
     latest = list(reversed(dict.fromkeys(call for update in updates for call in update.predictions)))
-    used = max((reading.count(update.bootstrap.calls) for update in updates if update.bootstrap), default=0)
     if count == 1:
-        if used > 1 and reading.count(updates[-1].predictions) > 1:
+        if len(reading.identities(updates[-1].predictions)) > 1 and _bootstraps_from_twins(reading):
             message = "the twins that are regressed are one network"
             sheet.failed("critic.distinct", message, "This matches using one module for both.", at)
         else:
@@ -41,6 +40,10 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
         )
     else:
         sheet.passed("critic.distinct", f"each of the {count} critics differs from every other")
+
+
+def _bootstraps_from_twins(reading: OffPolicy) -> bool:
+    return any(len(reading.identities(u.bootstrap.calls)) > 1 for u in reading.critic_updates if u.bootstrap)
 
 
 def _values(run: Run, call: Call) -> np.ndarray:

@@ -11,7 +11,9 @@ from rlconform.evidence.weights import Weight
 
 LONG_ROLLOUT = 256
 TARGET_MOVES = 3
-MOST_UPDATES = 1100  # of one optimiser; SAC's paper copies hard targets every 1000
+LONGEST_PERIOD = 1000  # updates; SAC's paper copies hard targets this seldom
+MOST_UPDATES = LONGEST_PERIOD + 100  # of one optimiser
+_LATE_PASSES = 24  # taped when a network's training begins only after taping has ended
 
 
 class Budget:
@@ -30,30 +32,39 @@ class Budget:
         self._steps_while_training = 0
         self._updates: Counter[int] = Counter()
         self._trained: set[Weight] = set()
-        self._moves = 0
-        self._has_frozen_weights = False
+        self._origins: set[bytes] = set()  # the first values of the weights that have been trained
+        self._moves: Counter[Weight] = Counter()  # made between optimiser steps
+        self._frozen: list[Weight] = []
+        self._has_latecomer = False
+        self._late_passes_left = 0
         self._latest: dict[Weight, np.ndarray] = {}
 
     def stepped(self) -> None:
         self._passes_this_round = 0
         self._steps_while_training += self._rounds > 0
+        if self._has_latecomer:  # from here, so that whole updates are taped
+            self._has_latecomer, self._late_passes_left = False, _LATE_PASSES
 
     def passed_backward(self) -> None:
         self._passes += 1
         self._rounds += self._passes_this_round == 0
         self._passes_this_round += 1
+        self._late_passes_left = max(0, self._late_passes_left - 1)
 
     def optimised(self, optimiser: object, step: OptimiserStep) -> None:
         self._updates[id(optimiser)] += 1
-        self._trained.update(step.gradients)
+        if new := [w for w in step.gradients if w not in self._trained]:
+            self._trained.update(new)
+            self._has_latecomer |= not self.taping and not self.offline
+        self._origins.update(w.first_value.tobytes() for w in step.gradients if step.moved(w))
         frozen = [w for w in step.before if w.in_network and not w.statistic and w not in self._trained]
-        self._has_frozen_weights = any(weight.lasting for weight in frozen)
-        self._moves += any(w in self._latest and self._latest[w] is not step.before[w] for w in frozen)
+        self._frozen = [weight for weight in frozen if weight.lasting]
+        self._moves.update(w for w in frozen if w in self._latest and self._latest[w] is not step.before[w])
         self._latest = step.after
 
     @property
     def taping(self) -> bool:
-        if self._passes < self._taped_passes:
+        if self._passes < self._taped_passes or self._late_passes_left:
             return True
         if self._rounds > 2 and self._steps_while_training < self._acting_steps:
             return self._passes < 3 * self._taped_passes or self._passes_this_round == 0
@@ -77,10 +88,23 @@ class Budget:
                 else max(LONG_ROLLOUT, 16 * self._passes_left)
             )
             seen_training = second_round_seen and self._steps_while_training >= needed
-        targets_seen = self._moves >= TARGET_MOVES or not self._has_frozen_weights
         return seen_training and (
-            targets_seen or max(self._updates.values(), default=0) >= self._most_updates
+            self._all_networks_seen or max(self._updates.values(), default=0) >= self._most_updates
         )
+
+    @property
+    def _all_networks_seen(self) -> bool:
+        """Each target has followed a few times, and nothing that could still be trained is waiting."""
+        if self._has_latecomer or self._late_passes_left:
+            return False
+        behind = [weight for weight in self._frozen if self._moves[weight] < TARGET_MOVES]
+        # What is neither trainable nor a copy of a trained layer is a fixed encoder, or the like.
+        awaited = (
+            w.tensor.requires_grad or w.first_value.tobytes() in self._origins
+            for w in behind
+            if w.tensor.ndim > 1
+        )
+        return not behind or (len(behind) < len(self._frozen) and not any(awaited))
 
     @property
     def _passes_left(self) -> int:

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlreference.buffers import Replay, Transitions
+from rlreference.networks import Critics
 from rlreference.networks import StateValue as StateValue
 
 
@@ -32,6 +33,16 @@ def sharing(target: nn.Module, online: nn.Module, tensors: int | None = None) ->
     for ours, theirs in list(zip(target.parameters(), online.parameters(), strict=True))[:tensors]:
         ours.data = theirs.data
     return target
+
+
+def each_at(critics: Critics, obs: Tensor, *actions: Tensor) -> Tensor:
+    """Each critic's value of an action of its own."""
+    pairs = zip(critics.members, actions, strict=False)
+    return torch.stack([critic(torch.cat([obs, action], -1))[:, 0] for critic, action in pairs])
+
+
+def first_twice(critics: Critics, obs: Tensor, action: Tensor) -> Tensor:
+    return torch.cat([each_at(critics, obs, action), each_at(critics, obs, action)])
 
 
 def standardised(obs: np.ndarray, replay: Replay) -> np.ndarray:

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from rlconform.checks.reading.fitting import Fit, columns, consensus, enough_rows, exact_fit
+from rlconform.checks.reading.fitting import Fit, columns, consensus, enough_rows, exact_fit, least_squares
 from rlconform.checks.reading.off_policy import CriticUpdate, Valuation, is_critic
 from rlconform.checks.reading.run import Run, lookup
 from rlconform.evidence.graph import Call, calls_behind
@@ -78,12 +78,12 @@ def next_observations(update: CriticUpdate) -> np.ndarray:
 def joins(q: np.ndarray, own: int) -> Iterator[tuple[str, np.ndarray]]:
     """Ways to make one value of several critics' values, the spec's first."""
     yield "min", q.min(0)
+    if len(q) > 2:
+        yield from (("min", q[list(pair)].min(0)) for pair in combinations(range(len(q)), 2))
     if len(q) > 1:
         yield from (("first", q[0]), ("last", q[-1]), ("own", q[own % len(q)]))
         yield from (("mean", q.mean(0)), ("max", q.max(0)))
         yield "lower on average", q[q.mean(1).argmin()]
-    if len(q) > 2:
-        yield from (("min", q[list(pair)].min(0)) for pair in combinations(range(len(q)), 2))
 
 
 @dataclass(eq=False)
@@ -172,9 +172,41 @@ class Lesson:
                         return best
         return best
 
+    def follows(self, join: str) -> bool:
+        """Whether this way of joining the critics gives the values that explain the targets."""
+        found = self.explanation
+        values = (value for name, _, value in self._values() if name == join)
+        return found is not None and any(
+            (np.abs(value - found.value)[self._plain] <= self.tolerance).all() for value in values
+        )
+
+    def contradicts(self, discount: float) -> bool:
+        """Whether the explained rows rule out this weight on the next value. Young values vary little."""
+        found = self.explanation
+        assert found is not None
+        rows = np.flatnonzero(self._plain)[found.fit.explained]
+        others = columns(1, *self.span.rewards.T, *([] if self.log_prob is None else [self.log_prob]))
+        rest = self.target - discount * found.value
+        return not least_squares(others[rows], rest[rows], 4 * self.tolerance).explained.all()
+
     @property
+    def shows_reward(self) -> bool:
+        """Whether the explained rows were paid differently, so that the reward's weight was measured."""
+        assert self.explanation is not None
+        return bool(np.ptp(self.span.rewards[self._plain, 0][self.explanation.fit.explained]) > 0)
+
+    @cached_property
     def readable(self) -> bool:
-        return enough_rows(np.tile(self.update.steps[self._plain, None], (1, self.n + 5)))
+        return self._enough(self._plain)
+
+    @property
+    def readable_without_rewards(self) -> bool:
+        """Under a running normaliser, only the rows that were paid nothing obey one formula."""
+        unpaid = self._plain & ~self.span.rewards.any(1)
+        return self._enough(unpaid) and unpaid.sum() > self._plain.sum() / 3
+
+    def _enough(self, rows: np.ndarray) -> bool:
+        return enough_rows(np.tile(np.unique(self.update.steps[rows])[:, None], (1, self.n + 5)))
 
 
 def action_values(valuation: Valuation) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -11,7 +11,7 @@ import numpy as np
 from rlconform.checks.reading.action_map import ActionMap
 from rlconform.checks.reading.policy_pass import PolicyPass, policy_terms
 from rlconform.checks.reading.regression import Pull, Regression
-from rlconform.checks.reading.run import Run, both_ends, lookup, loss_calls
+from rlconform.checks.reading.run import Run, lookup, loss_calls
 from rlconform.evidence.graph import Call, Node, calls_behind
 from rlconform.evidence.identity import Columns
 from rlconform.evidence.recording import Backward
@@ -46,6 +46,15 @@ class Valuation:
             (call.head for call in self.calls), among, lambda call: is_critic(self.run, call)
         )
         return self.policy.log_prob_in(terms) if self.policy else None
+
+    @cached_property
+    def by_action(self) -> list[Valuation]:
+        """One valuation for each batch of actions, where the critics were not all given the same."""
+        groups: dict[bytes, list[Call]] = {}
+        for call in self.calls:
+            rows = self.run.rows(call)
+            groups.setdefault(rows.extra.value.tobytes() if rows and rows.extra else b"", []).append(call)
+        return [self] if len(groups) == 1 else [Valuation(self.run, calls) for calls in groups.values()]
 
     @property
     def values(self) -> np.ndarray:
@@ -206,20 +215,6 @@ class OffPolicy:
         return [call for call in calls if run.same_rows(call, same_episode[-1])]
 
     @cached_property
-    def studied(self) -> list[CriticUpdate]:
-        """The updates whose targets are solved for: the first and last, and some with rare endings."""
-        chosen = both_ends(self.critic_updates, 6)
-        experience = self.run.experience
-        for kind in (
-            experience.truncated & ~experience.terminated,
-            experience.truncated & experience.terminated,
-        ):
-            holding = [update for update in self.critic_updates if lookup(kind, update.steps, False).any()]
-            if sum(update in chosen for update in holding) < 3:
-                chosen += holding[:3]
-        return [update for update in self.critic_updates if update in chosen]
-
-    @cached_property
     def critics(self) -> list[Call]:
         """One call of each trained critic network."""
         calls = (call for update in self.critic_updates for call in update.predictions)
@@ -231,10 +226,20 @@ class OffPolicy:
         valuations = (update.bootstrap for update in self.critic_updates if update.bootstrap)
         return list({call.network: call for valuation in valuations for call in valuation.calls}.values())
 
+    def identities(self, calls: list[Call]) -> np.ndarray:
+        """A number for each critic in each call. A critic that was asked twice has the same one twice."""
+        numbers: dict[Hashable, int] = {}
+        outputs = self.run.choices if calls and calls[0].width == self.run.choices else 1
+        critics = (
+            (call.network, member)
+            for call in calls
+            for member in range(len(call.members(call.head.value)) // outputs)
+        )
+        return np.array([numbers.setdefault(critic, len(numbers)) for critic in critics], dtype=int)
+
     def count(self, calls: list[Call]) -> int:
-        """How many critics these networks hold."""
-        outputs = sum(len(call.members(call.head.value)) for call in calls)
-        return outputs // calls[0].width if calls and calls[0].width == self.run.choices else outputs
+        """How many distinct critics these calls asked."""
+        return len(set(self.identities(calls)))
 
     @cached_property
     def critic_weights(self) -> set[Weight]:
@@ -270,7 +275,7 @@ class OffPolicy:
     @cached_property
     def trained_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The known steps that were trained on, each with the action that the critic was given."""
-        updates = self.critic_updates if is_critic(self.run, self.critics[0]) else self.studied
+        updates = self.critic_updates
         steps = np.concatenate([update.steps for update in updates])
         actions = np.concatenate([update.actions for update in updates])
         distinct = np.unique(np.column_stack([steps, actions])[steps >= 0], axis=0)

@@ -137,6 +137,11 @@ class PolicyPass:
             h: np.where(self.sets_mean[h], mean(h.value.shape), spread(h.value.shape)) for h in self.heads
         }
 
+    def is_scored_by(self, log_prob: Node) -> bool:
+        """Whether a log π comes from this very pass and draw, and from no other."""
+        same_noise = {node for node in log_prob.origins if node.kind == "noise"} <= set(self.noises)
+        return not self.noises or (same_noise and set(calls_behind(log_prob)) <= set(self.calls))
+
     def log_prob_in(self, terms: Iterable[Node]) -> Node | None:
         """The log π behind these policy-only terms of a loss, with coefficients and constants peeled off."""
         rows = len(self.action.value)

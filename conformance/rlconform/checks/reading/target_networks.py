@@ -33,6 +33,19 @@ class Gap:
         distance = self.online - self.target
         return float((self.new_target - self.target) @ distance / max(distance @ distance, 1e-30))
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the elements that moved all follow one rate."""
+        moved = self.new_target != self.target
+        part = Gap(
+            self.time, *(v[moved] for v in (self.target, self.online, self.new_target, self.new_online))
+        )
+        return not moved.all() and bool(part.follows(part.rate).all())
+
+    def reversed(self) -> Gap:
+        """As if the online network were the one that follows."""
+        return Gap(self.time, self.online, self.target, self.new_online, self.new_target)
+
     def follows(self, tau: float) -> np.ndarray:
         """For each element, whether it moved as θ′ ← (1 − τ)θ′ + τθ, to within float32's rounding."""
         expected = tau * (self.online - self.target)

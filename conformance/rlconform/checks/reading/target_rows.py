@@ -6,6 +6,8 @@ import numpy as np
 
 from rlconform.checks.reading.bootstrap import Explanation, Lesson
 
+_CLEAR = 30  # tolerances: a change that no drift of a normaliser cancels by chance
+
 
 class Rows:
     """The rows of every explained lesson together, each target split into its parts."""
@@ -43,6 +45,20 @@ class Rows:
                 4 * lesson.tolerance,
             )
         )
+
+    def forget_reward_scale(self) -> None:
+        """Under a running normaliser a reward is known if it is zero, or if its row was drawn twice.
+
+        Of the target and the target less its bootstrap, the one that stays the same is then the reward.
+        """
+        self.judged, self.reward = self.given == 0, np.zeros(len(self.reward))
+        for step in np.unique(self.steps[~self.judged & (self.terminated | self.truncated)]):
+            draws = (self.steps == step) & (self.terminated | self.truncated) & (self.given != 0)
+            tolerance = self.tolerance[draws].min()
+            if np.ptp(self.bootstrap[draws]) > _CLEAR * tolerance:
+                for reward in (self.target[draws], (self.target - self.bootstrap)[draws]):
+                    if np.ptp(reward) < tolerance:
+                        self.judged[draws], self.reward[draws] = True, reward.mean()
 
     def differs_from(self, expected: np.ndarray) -> np.ndarray:
         return np.asarray(self.judged & (np.abs(self.target - expected.clip(*self.limits)) > self.tolerance))
