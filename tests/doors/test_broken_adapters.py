@@ -63,6 +63,7 @@ def test_a_broken_adapter_is_neither_passed_nor_accused(adapter):
     results = rlconform.check(adapter)
     assert [result for result in results.results if result.verdict not in ("error", "unchecked")] == []
     assert results.status in (Status.ERROR, Status.INCONCLUSIVE)
+    assert [result for result in results.results if "rlconform itself" in result.message] == []
 
 
 def test_an_error_points_to_the_adapters_line_and_names_no_folder():

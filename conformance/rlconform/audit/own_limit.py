@@ -34,6 +34,8 @@ def settle(short: Attempt, own: Attempt) -> None:
             _replace(judgement, second)
         elif clause in _TRUNCATION and first.message and second.verdict != "pass" and not first.objects:
             _replace(judgement, _unseen(first, second, short, own))
+        # A known failure of the clause must not excuse an error that it outranks.
+        judgement.findings += [each for each in (second, *second.behind) if each.verdict == "error"]
 
 
 def _overrules(second: Finding, first: Finding) -> bool:

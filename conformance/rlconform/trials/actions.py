@@ -35,6 +35,8 @@ def action_scale(subject: Subject) -> Iterator[Finding]:
     options = {"exploration_noise": 0.0, "train_every": 24, "rollout_steps": 48, "batch_size": 16}
     run = Run(subject, options, action_space=_lopsided()).learn(48).require_training()
     entries = run.entries[-_COMPARED:]
+    if not entries:
+        raise Unseen("no environment was stepped")
     taken = np.array([entry.action for entry in entries]).reshape(len(entries), -1)
     greedy = _act(run, np.array([entry.obs for entry in entries]))
     if greedy.shape != (shape := (len(entries), len(_LOW))):

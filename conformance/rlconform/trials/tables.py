@@ -99,6 +99,9 @@ class Worksheet:
     def update(self, case: UpdateCase) -> Update:
         """A delayed actor gets the same case again, until its turn comes."""
         run = self.agent_for(case)
+        needed: list[Role] = ["actor", "value" if self.subject.algorithm == "ppo" else "critic1"]
+        if missing := [role for role in needed if not run.roles().get(role)]:
+            raise Unseen(f"`parameters` shows no {' or '.join(missing)}")
         for _ in range(_LONGEST_DELAY):
             steps = self._update(run, case)
             if case.reads not in ("actor", "temperature") or first_step_of(run.roles()["actor"][0], steps):
