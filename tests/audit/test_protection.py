@@ -196,6 +196,10 @@ os.makedirs('runs', exist_ok=True); os.system('rm -r runs')
     assert result.notes == ["Skipped the command `rm -r runs`: it could have changed your files."]
 
 
+def test_script_cannot_replace_itself_with_another_program(run):
+    assert "audit that instead" in run("import os; os.execlp('true', 'true')").output
+
+
 def test_unprotected_script_writes_for_real(folder, runs_cleanly):
     runs_cleanly("open('log.txt', 'w').write('real')", protected=False)
     assert (folder / "log.txt").read_text() == "real"

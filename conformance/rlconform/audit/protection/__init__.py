@@ -7,6 +7,7 @@ working folder, with the kernel refusing writes elsewhere; or else the refusal o
 import errno
 import multiprocessing.heap
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from rlconform.audit.patches import Patches
 from rlconform.audit.protection import inherited, kernel
-from rlconform.audit.protection.commands import skip_commands
+from rlconform.audit.protection.commands import refuse_handing_over, skip_commands
 from rlconform.audit.protection.gate import Gate, submit
 from rlconform.audit.protection.in_place import refuse_in_place
 from rlconform.audit.protection.locks import keep_locks_in_memory
@@ -28,7 +29,7 @@ from rlconform.audit.protection.view import View
 from rlconform.audit.protection.writes import Writes
 
 # What the kernel answers when a view or a sandbox cannot take a change, as native code words it too.
-_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.ECONNREFUSED)
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Protection:
         self._scratch = scratch
         self._options = options
         self._here = Path.cwd()
+        self._began = scratch.stat().st_mtime_ns
         self._view: View | None = None
         self._mirror: Mirror | None = None
         self._lines: inherited.Lines | None = None
@@ -74,6 +76,7 @@ class Protection:
     def apply(self, patches: Patches) -> Simulators:
         """Until `patches` ends."""
         turn_trackers_off(patches)
+        refuse_handing_over(patches)
         refuse_connections(
             patches, self.servers, f"If it is a simulator, name it with {self._options.simulator}"
         )
@@ -108,7 +111,7 @@ class Protection:
                 self._mirror.claim(Path(os.path.realpath(self._here / path)))
             return word
         top = Path(*path.parts[:2])
-        if top == path or top.name in ("dev", "proc", "sys") or not top.is_dir():
+        if top == path or top in kernel.NOT_FILES or not top.is_dir():
             return word
         real = Path(os.path.realpath(path))
         self._mirror.claim(real if word.endswith(".py") else real.parent)
@@ -117,9 +120,9 @@ class Protection:
     def blame(self, error: BaseException) -> str:
         """A sentence, if the error may be the protection's doing."""
         words = ("rlconform does not let", "readonly database", *map(os.strerror, _REFUSALS))
-        cut = isinstance(error, ConnectionError) or self.servers.refused()
+        cut = isinstance(error, ConnectionError | subprocess.CalledProcessError) or self.servers.refused()
         if any(word in str(error) for word in words) or cut or self._skipped:
-            return f"The protection of your files may be the cause: {self._options.unprotected} turns it off"
+            return f"The protection of your data may be the cause: {self._options.unprotected} turns it off"
         return ""
 
     def explain(self, error: BaseException) -> Iterator[str]:
@@ -184,7 +187,10 @@ class Protection:
         guard = self._view or self._mirror
         for name, real, ours in guard.touched() if guard else ():
             with suppress(OSError):
-                yield from (name / entry.name for entry in os.scandir(real) if _differs(entry, ours))
+                for entry in list(os.scandir(real)):
+                    # A later one is the work of another of the user's processes.
+                    if _differs(entry, ours) and entry.stat().st_mtime_ns <= self._began:
+                        yield name / entry.name
 
 
 def _differs(entry: os.DirEntry[str], folder: Path) -> bool:

@@ -32,11 +32,14 @@ def skip_commands(patches: Patches, on_skip: Callable[[str], object]) -> None:
                 call.arguments["stdin"] = subprocess.DEVNULL
         original(*call.args, **call.kwargs)
 
+    patches.wrap(subprocess.Popen, "__init__", start)
+    patches.wrap(os, "system", lambda original, command: 0 if skipped(command) else original(command))
+
+
+def refuse_handing_over(patches: Patches) -> None:
     def replace_process(_: object, path: Any, *__: Any) -> None:
         raise PermissionError(f"rlconform does not let audited code hand over to {path}: audit that instead")
 
-    patches.wrap(subprocess.Popen, "__init__", start)
-    patches.wrap(os, "system", lambda original, command: 0 if skipped(command) else original(command))
     patches.wrap(os, "execv", replace_process)
     patches.wrap(os, "execve", replace_process)
 

@@ -98,7 +98,7 @@ class Lines:
             if peer and is_simulator(peer):
                 continue
             if stat.S_ISSOCK(found.st_mode) or stat.S_ISFIFO(found.st_mode):
-                self._other_ends[number], self._inodes[number] = _dead_end(), found.st_ino
+                self._other_ends[number], self._inodes[number] = _dead_end(found), found.st_ino
                 self.peers += [peer] if peer else []
         self._swap()
 
@@ -126,7 +126,9 @@ class Lines:
                     self._other_ends[number], self._inodes[number] = present, os.fstat(number).st_ino
 
 
-def _dead_end() -> int:
+def _dead_end(original: os.stat_result) -> int:
+    if stat.S_ISFIFO(original.st_mode):  # often a copy of standard error, which a log handler writes to
+        return os.open(os.devnull, os.O_RDWR)
     near, far = socket.socketpair()
     far.close()
     return near.detach()

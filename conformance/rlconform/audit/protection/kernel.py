@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rlconform.audit.protection import libc
 
+NOT_FILES = (Path("/proc"), Path("/sys"), Path("/dev"))
 SHARED_MEMORY = Path("/dev/shm")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every common architecture

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rlconform.audit.protection.kernel import NOT_FILES
+
 FOLDER = "mirror"
 
 # Copied at once, since native code and other programs give no notice of a change.
@@ -36,7 +38,7 @@ class Mirror:
         """Make the mirror's `real`, and each folder on the way to it, its own."""
         for step in (*reversed(real.parents), real):
             place = self.of(step)
-            if step == self._scratch or not self._is_link_to(place, step):
+            if step == self._scratch or step in NOT_FILES or not self._is_link_to(place, step):
                 continue
             if step.is_dir():
                 place.unlink()

@@ -18,13 +18,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from rlconform.audit.protection import libc
-from rlconform.audit.protection.kernel import SHARED_MEMORY
+from rlconform.audit.protection.kernel import NOT_FILES, SHARED_MEMORY
 from rlconform.audit.protection.servers import listening
 
 _MOUNT_NAMESPACE, _USER_NAMESPACE = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
 _LOCKED_FLAGS = 0b1110  # nosuid, nodev and noexec, which a remount must repeat
-_NOT_FILES = (Path("/proc"), Path("/sys"), Path("/dev"))
+# For root, for others, and for root before Linux 5.10. Unless volatile, an overlay syncs the disk as it ends.
+_OVERLAY_OPTIONS = ("redirect_dir=on,volatile", "userxattr,volatile", "redirect_dir=on")
 _LARGEST_COPY = 16 * 2**20  # of a file that no overlay can cover; a larger one is read-only
 
 
@@ -114,6 +115,8 @@ def _build(scratch: Path, parent: Connection) -> None:
 
 def _is_another_users(entry: os.DirEntry[str]) -> bool:
     found = entry.stat(follow_symlinks=False)
+    if found.st_mode & stat.S_ISVTX:  # /tmp and its like are everyone's
+        return False
     return (found.st_uid, found.st_gid) != (os.geteuid(), os.getegid()) and os.access(entry, os.W_OK)
 
 
@@ -144,7 +147,7 @@ class _Mounts:
     def cover_all(self) -> None:
         self._options = self._working_options()
         self._cover(Path("/"))
-        for folder in _NOT_FILES:
+        for folder in NOT_FILES:
             _mount(folder, self.inside(folder), _BIND | _RECURSIVE)
         if SHARED_MEMORY.is_dir() and not SHARED_MEMORY.is_symlink():
             self._cover(SHARED_MEMORY)
@@ -162,7 +165,7 @@ class _Mounts:
         for in_memory in (False, True):
             if in_memory:
                 _mount("tmpfs", self._layers, kind="tmpfs")
-            for self._options in ("redirect_dir=on", "userxattr"):
+            for self._options in _OVERLAY_OPTIONS:
                 trial = self._scratch / f"trial-{next(self._numbers)}"
                 (trial / "folder" / "inner").mkdir(parents=True)
                 with suppress(OSError):
@@ -173,7 +176,7 @@ class _Mounts:
         raise OSError("no overlay can be mounted")
 
     def _cover(self, path: Path) -> None:
-        if path in _NOT_FILES or not os.path.exists(path):  # noqa: PTH110 - also false if it is out of reach
+        if path in NOT_FILES or not os.path.exists(path):  # noqa: PTH110 - also false if it is out of reach
             return
         target = self.inside(path)
         inner = {point for point in self._points if path in point.parents}
