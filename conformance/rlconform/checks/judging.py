@@ -159,6 +159,8 @@ def _description(reading: OffPolicy, meant: str | None) -> str:
         )
     elif reading.critic_updates:
         seen = "a critic is regressed, but no policy's action was seen going into it"
+    elif reading.actor_passes:
+        seen = "an actor ascends a critic, and no loss that is differentiated regresses that critic"
     elif meant in (None, "ppo"):
         seen = (
             "networks are trained, with no probability ratio and no critic of actions, as in A2C or REINFORCE"

@@ -117,9 +117,9 @@ def _dependence(batches: list[np.ndarray]) -> list[tuple[str, str]]:
     repeats = [a.shape == b.shape and np.isclose(a, b, atol=1e-5).mean() > 0.9 for a, b in pairwise(batches)]
     biased = np.abs(noise.mean(0)) > max(0.3, 6 / np.sqrt(len(noise))) * noise.std(0)
     if all(np.median(np.abs(batch - np.median(batch, axis=0))) < 1e-6 for batch in batches):
-        problems.append(
-            ("every row of a batch gets the same noise", "This matches drawing one action's worth of noise.")
-        )
+        drawn = np.ptp([np.median(batch) for batch in batches]) > 1e-5
+        diagnosis = matching({"drawing one action's worth of noise": drawn})
+        problems.append(("every row of a batch gets the same noise", diagnosis))
     elif tied and all(tied):
         problems.append(
             ("every action dimension gets the same noise", "This matches drawing noise of shape (B, 1).")
@@ -130,16 +130,21 @@ def _dependence(batches: list[np.ndarray]) -> list[tuple[str, str]]:
         message = "consecutive updates get the same noise"
         problems.append((message, matching({"drawing the noise once": all(repeats)})))
     elif biased.any():
-        uniform = noise.min() > -_NO_NOISE and np.median(noise) > 0.8 * noise.mean()
+        uniform = noise.min() > -_NO_NOISE and close(np.median(noise), 2 * np.quantile(noise, 0.25), 0.2)
         mean = noise.mean(0)[biased.argmax()]
         message = f"the noise has mean {number(mean)} of half the range"
         problems.append((message, matching({"`rand` in place of `randn`": uniform})))
     return problems
 
 
+def _extremes(policy: PolicyPass, head: float) -> np.ndarray:
+    """a′ under the largest draws of both signs, since noise may be added or subtracted."""
+    return np.concatenate([policy.actions(policy.uniform(head, draw)) for draw in (-_HUGE, _HUGE)])
+
+
 def _bounds(policy: PolicyPass, low: np.ndarray, high: np.ndarray) -> list[tuple[str, str]]:
-    highest = policy.actions(policy.uniform(_SATURATED, _HUGE)).max(0)
-    lowest = policy.actions(policy.uniform(-_SATURATED, -_HUGE)).min(0)
+    highest = _extremes(policy, _SATURATED).max(0)
+    lowest = _extremes(policy, -_SATURATED).min(0)
     slack = 1e-4 * (high - low)
     reach = (
         f"a′ spans {np.round(lowest, 4)} to {np.round(highest, 4)}; the actor "
@@ -159,11 +164,8 @@ def _size_and_limit(
     if policy.noises:
         size = (policy.actions(policy.uniform(0, 1e-3)) - policy.actions(policy.uniform(0)))[0] / 1e-3
         limits = [
-            np.abs(
-                policy.actions(policy.uniform(-side * _SATURATED, side * _HUGE))
-                - policy.actions(policy.uniform(-side * _SATURATED))
-            )[0]
-            for side in (-1, 1)
+            np.abs(_extremes(policy, head) - policy.actions(policy.uniform(head))[0]).max(0)
+            for head in (-_SATURATED, _SATURATED)
         ]
         return np.abs(size) / half, np.maximum(*limits) / half
     largest = np.abs(noise).max(0)

@@ -46,9 +46,16 @@ def _std_range(policy: PolicyPass, sheet: Sheet) -> None:
     def std(output: float) -> np.ndarray:
         return _draw(policy, policy.shaped(np.zeros, lambda shape: np.full(shape, output))).std[0]
 
+    sign = -1 if (std(-1) < 0).all() and (std(1) < 0).all() else 1  # the draw may as well be subtracted
+
     line = policy.noises[0].line
     learned = any(not mask.all() for mask in policy.sets_mean.values())
-    form = check_range(std, sheet, f"Action sampled at {line}." if line else "", from_network=learned)
+    form = check_range(
+        lambda output: sign * std(output),
+        sheet,
+        f"Action sampled at {line}." if line else "",
+        from_network=learned,
+    )
     if form:
         sheet.dialect["log-std"] = form
 

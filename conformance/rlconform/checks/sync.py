@@ -11,10 +11,15 @@ from rlconform.checks.sheet import Sheet, close, matching, number
 from rlconform.checks.target import policy_calls
 from rlconform.evidence.graph import Call
 
+_SMALLEST_TAU = 1e-4  # a tenth of the DDPG paper's, the smallest in use
+
 
 def check(reading: OffPolicy, delay: float | None, sheet: Sheet) -> None:
+    if not reading.run.recording.optimiser_steps:
+        sheet.unchecked("sync", "no torch optimiser was stepped")
+        return
     pairs, unpaired = _pairs(reading)
-    if not pairs or not reading.run.recording.optimiser_steps:
+    if not pairs:
         sheet.unchecked("sync", "no target network with an online counterpart was seen in the target")
         return
     if unpaired and not sheet.broken("critic.all-trained"):
@@ -119,6 +124,12 @@ def _polyak(reading: OffPolicy, pair: Pair, sheet: Sheet) -> list[Gap]:
             message = f"the target {pair.role} never moved in {updates} steps of the online one"
             sheet.failed("sync.polyak", message, at=_used_at(pair))
         sheet.unchecked("sync.polyak", f"the target {pair.role} did not move in the {updates} updates seen")
+        return []
+    if all(gap.follows(0).all() for gap in moves):
+        if not all(gap.follows(_SMALLEST_TAU).all() for gap in gaps):
+            message = f"the target {pair.role} is rewritten, and changes only by rounding"
+            sheet.failed("sync.polyak", message, "This matches blending the target with itself.", at)
+        sheet.unchecked("sync.polyak", f"the online {pair.role} changed too little to show its target's rate")
         return []
     idle = sum(step.time > moves[-1].time for step in online_steps)
     if idle > 1 and outlasts_any_period(run, since=moves[-1].time):

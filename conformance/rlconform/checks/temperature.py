@@ -14,7 +14,7 @@ from rlconform.checks.reading.steps import climbs
 from rlconform.checks.reading.variety import arithmetic
 from rlconform.checks.sheet import Sheet, apart, close, loss_at, matching, number
 from rlconform.evidence.graph import Node, calls_behind, upstream
-from rlconform.evidence.recording import Backward
+from rlconform.evidence.recording import Backward, OptimiserStep
 from rlconform.evidence.replay import Replay
 from rlconform.evidence.weights import Weight
 
@@ -101,6 +101,14 @@ def check(reading: OffPolicy, lessons: list[Lesson], in_actor: list[TemperatureU
             _loss(reading, weight, backward, sheet)
     elif run.told.get("learn_alpha"):
         sheet.failed("temperature.loss", "α was set to be learned, and no loss trains it")
+    elif not run.told and not learned and (idle := _idle_step(reading, in_actor or in_target)):
+        message = "α has an optimiser that is stepped, and no loss gives it a gradient"
+        sheet.failed(
+            "temperature.loss",
+            message,
+            "This matches a missing `backward()`.",
+            idle.place.sentence("Stepped"),
+        )
     if weight and learned:
         _applied(reading, weight, in_target, in_actor, gamma, sheet)
         sheet.inapplicable("temperature.fixed", "α is learned")
@@ -108,6 +116,16 @@ def check(reading: OffPolicy, lessons: list[Lesson], in_actor: list[TemperatureU
         _fixed(reading, in_target, in_actor, gamma, sheet)
         sheet.inapplicable("temperature.loss temperature.target temperature.applied", "α is not learned")
     sheet.unchecked_if_silent("temperature target.entropy", "α could not be read from the losses")
+
+
+def _idle_step(reading: OffPolicy, uses: list[TemperatureUse]) -> OptimiserStep | None:
+    """A step without a gradient, of an optimiser that holds nothing but the number behind α."""
+    for step in reading.run.recording.optimiser_steps:
+        if uses and len(step.held) == 1 and not step.gradients and step.held[0].tensor.requires_grad:
+            value = step.before[step.held[0]]
+            if value.size == 1 and any(close(form(value).item(), uses[0].alpha) for form in _FORMS):
+                return step
+    return None
 
 
 def _uses_logarithm(weight: Weight, uses: list[TemperatureUse], reading: OffPolicy) -> bool:
