@@ -18,6 +18,7 @@ def test_training_on_is_a_fault_only_if_every_estimate_of_the_kl_passed_its_targ
     """r − 1 − log r is over 0.03 at both ratios; −log r is negative at the first."""
     minibatch = SimpleNamespace(
         ratio=np.full(8, ratio),
+        log_ratio=np.full(8, np.log(ratio)),
         obs=np.arange(8),
         one_ratio_per_row=True,
         backward=SimpleNamespace(place=current_place()),
@@ -50,5 +51,5 @@ def test_a_value_clip_is_judged_only_on_normalised_rows_that_were_identified(see
 def test_a_dialect_of_gae_passes_or_has_too_few_rows_to_be_judged(variant, trial, seed, verdict):
     trials = [each for each in trials_for("ppo") if each.name == trial]
     findings = judge_adapter(adapter_for("ppo", None, VARIANTS[variant]), "ppo", seed, trials).findings
-    assert [each for each in findings if each.verdict not in ("pass", "unchecked")] == []
+    assert [each for each in findings if each.objects] == []
     assert [each.verdict for each in findings if each.clause == "gae.recursion"] == [verdict]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlconform.checks.alignment import check_alignment
+from rlconform.checks.alignment import Alignment
 from rlconform.checks.boundaries import Boundaries
 from rlconform.checks.normalisation import check_normalisation
 from rlconform.checks.reading.fitting import columns, exact_fit
 from rlconform.checks.reading.on_policy import Round
 from rlconform.checks.reading.recursion import ROUNDING, Recursion, Rollout
+from rlconform.checks.reading.renewal import Errors
 from rlconform.checks.reading.rewards import displacements
 from rlconform.checks.reading.run import lookup
 from rlconform.checks.returns import check_returns
@@ -17,6 +18,7 @@ from rlconform.checks.sheet import Sheet, close, loss_at, matching, number
 
 _FEWEST_ROWS = 48  # of one round; smaller rounds are pooled
 _FEWEST_PAIRS = 32  # of consecutive rows; on fewer, the fit takes some dialects for faults
+_NO_TRACE = 1e-3
 _NO_SUCH_ROW = {
     "gae.terminal": "no terminated row was trained on",
     "gae.truncation": "no row cut by a time limit was trained on",
@@ -26,24 +28,25 @@ _NO_SUCH_ROW = {
 
 
 def check(rounds: list[Round], sheet: Sheet) -> None:
-    large = sum(len(minibatch.obs) for minibatch in rounds[0].first_epoch) >= _FEWEST_ROWS
-    earlier, judged = np.zeros(0), False
-    for position, chosen in enumerate([[one] for one in rounds[:2]] if large else [rounds]):
+    earlier, judged = np.zeros(0), []
+    large = [one for one in rounds if sum(len(each.obs) for each in one.first_epoch) >= _FEWEST_ROWS]
+    small = [one for one in rounds if one not in large]
+    for chosen in filter(None, [*([one] for one in large), small]):
         tables = list(zip(*(one.value_tables() for one in chosen), strict=False))
         rollouts = [Rollout(chosen, list(values)) for values in tables]
-        rollouts = [
-            rollout
-            for rollout in rollouts
-            if rollout.inner.sum() >= _FEWEST_PAIRS and np.nanstd(rollout.value) > 1e-5
-        ]
-        if rollouts and (position == 0 or sheet.dialect.get("value-target") in ("gae", "reward-to-go")):
-            _check_rollouts(rollouts, earlier, sheet)
-            earlier = rollouts[0].targets - rollouts[0].value
-            judged = True
+        rollouts = [rollout for rollout in rollouts if rollout.inner.sum() >= _FEWEST_PAIRS]
+        differing = [rollout for rollout in rollouts if np.nanstd(rollout.value) > 1e-5]
+        if differing and not sheet.broken("gae.recursion", "ppo.alignment"):
+            _check_rollouts(differing, earlier, sheet)
+            earlier = differing[0].targets - differing[0].value
+            judged.append(differing[0])
     if not judged:
         sheet.unchecked(
             "gae ppo.alignment", "too few consecutive steps with known, differing values were trained on"
         )
+    elif _end_unseen(rounds, judged):
+        sheet.unchecked("gae.truncation", "the recording ended before a rollout's last row was trained on")
+    sheet.unchecked_if_silent("gae.normalise", "the minibatches are too small to show a deviation")
     # One round may lack a kind of row that another has.
     noted = {finding.clause for finding in sheet.judgement().findings}
     for clause, reason in _NO_SUCH_ROW.items():
@@ -52,41 +55,79 @@ def check(rounds: list[Round], sheet: Sheet) -> None:
             sheet.unchecked(clause, "cannot be judged while gae.recursion fails" if broken else reason)
 
 
+def _end_unseen(rounds: list[Round], judged: list[Rollout]) -> bool:
+    experience = rounds[0].run.experience
+    in_mid_episode = ~experience.ended[np.searchsorted(experience.time, [one.start for one in rounds]) - 1]
+    seen = any(rollout.interrupted.any() for rollout in judged) or any(one.whole for one in rounds)
+    return bool(in_mid_episode.any() and not seen)
+
+
 def _check_rollouts(rollouts: list[Rollout], earlier: np.ndarray, sheet: Sheet) -> None:
     at = loss_at(rollouts[0].rounds[0].minibatches[0].backward.place)
-    for rollout in rollouts:
-        residuals = rollout.targets - rollout.value
-        recursion = rollout.explain(residuals) if rollout.maps(residuals) is not None else None
-        recursion = recursion or rollout.explain(rollout.used)
-        if recursion is None and (common := rollout.in_common_units()) is not None:
-            recursion = rollout.explain(common)
-        if recursion is not None:
-            _judge(rollout, recursion, earlier, sheet, at)
-            return
+    readings = [(rollout, recursion) for rollout in rollouts if (recursion := _reading(rollout))]
+    if readings:
+        _judge(*max(readings, key=lambda reading: reading[1].share), earlier, sheet, at)
+        return
     rollout = rollouts[0]
     of_targets = rollout.explain(rollout.targets - rollout.value)
     if of_targets is None:
         _diagnose(rollout, sheet, at)
-        sheet.unchecked("gae ppo.alignment", "the advantages could not be taken apart")
-        return
-    if close(of_targets.trace, of_targets.gamma):
-        # A reward-to-go says nothing of λ. Faulty episode ends show in it, and explain unreadable advantages.
-        Boundaries(rollout, of_targets, earlier, sheet, at).check()
-        if sheet.broken("gae.terminal", "gae.truncation", "gae.episode-cut"):
-            sheet.unchecked("gae ppo.alignment", "the advantages could not be taken apart")
+    elif _says_nothing_of_lambda(of_targets):
+        # The advantages may still be what the present V leaves of these targets.
+        aside = Sheet("ppo")
+        boundaries = Boundaries(rollout, of_targets, earlier, aside, at)
+        boundaries.check()
+        alignment = Alignment(Errors(rollout, of_targets, boundaries.sound))
+        if not alignment.stray:
+            _judge(rollout, of_targets, earlier, sheet, at)
             return
-    _judge(rollout, of_targets, earlier, sheet, at)
+        # Faulty episode ends show in a reward-to-go, and explain unreadable advantages.
+        if abs(of_targets.trace) >= _NO_TRACE and aside.broken("gae.terminal", "gae.episode-cut"):
+            Boundaries(rollout, of_targets, earlier, sheet, at).check()
+        else:
+            alignment.report(sheet, at)
+    else:
+        _judge(rollout, of_targets, earlier, sheet, at)
+        return
+    sheet.unchecked("gae ppo.alignment", "the advantages could not be taken apart")
+
+
+def _says_nothing_of_lambda(of_targets: Recursion) -> bool:
+    """True of a reward-to-go, and of one-step targets."""
+    return close(of_targets.trace, of_targets.gamma) or abs(of_targets.trace) < _NO_TRACE
+
+
+def _reading(rollout: Rollout) -> Recursion | None:
+    """The recursion of the advantages in the loss, read by the surest way that is open."""
+    residuals = rollout.targets - rollout.value
+    if of_targets := rollout.explain(residuals):
+        if rollout.maps(residuals) is not None:
+            return of_targets
+        if _says_nothing_of_lambda(of_targets):
+            summed = Errors(rollout, of_targets, rollout.inner | rollout.ends).as_used()
+            if np.isfinite(summed.advantages).mean() > 0.9 and rollout.maps(summed.advantages) is not None:
+                return summed
+    found = rollout.explain(rollout.used)
+    if found and found.share == 1:
+        return found
+    # Rows whose neighbours share their minibatch obey a recursion even where its units are its own.
+    common = rollout.in_common_units()
+    readings = filter(None, [found, None if common is None else rollout.explain(common)])
+    return max(readings, key=lambda reading: reading.share, default=None)
 
 
 def _judge(rollout: Rollout, recursion: Recursion, earlier: np.ndarray, sheet: Sheet, at: str) -> None:
     if abs(recursion.reward_scale) < 1e-4 and _displaced_rewards(rollout, recursion, sheet, at):
         return
     _parameters(rollout, recursion, sheet, at)
+    boundaries = Boundaries(rollout, recursion, earlier, sheet, at)
     if recursion.gamma > 0 and recursion.reward_scale > 0:
-        Boundaries(rollout, recursion, earlier, sheet, at).check()
-    check_returns(rollout, recursion, sheet, at)
-    if check_alignment(rollout, recursion, sheet, at):
-        check_normalisation(rollout, recursion, sheet, at)
+        boundaries.check()
+    errors = Errors(rollout, recursion, boundaries.sound)
+    check_returns(errors, sheet)
+    alignment = Alignment(errors)
+    if alignment.report(sheet, at):
+        check_normalisation(alignment, sheet, at)
 
 
 def _displaced_rewards(rollout: Rollout, recursion: Recursion, sheet: Sheet, at: str) -> bool:
@@ -106,9 +147,9 @@ def _displaced_rewards(rollout: Rollout, recursion: Recursion, sheet: Sheet, at:
 
 def _parameters(rollout: Rollout, recursion: Recursion, sheet: Sheet, at: str) -> None:
     told, gamma = rollout.run.told, recursion.gamma
-    lam = recursion.trace / gamma if abs(gamma) > 1e-4 else 0.0
+    lam = round(recursion.trace / gamma, 6) if abs(gamma) > 1e-4 else 0.0
     sheet.measured("gamma", gamma)
-    sheet.measured("gae_lambda", round(lam, 6))
+    sheet.measured("gae_lambda", lam)
     seen = f"the advantages follow γ = {number(gamma)} and λ = {number(lam)}"
     if recursion.reward_scale < 1e-4:
         sheet.failed(
@@ -143,6 +184,11 @@ def _parameters(rollout: Rollout, recursion: Recursion, sheet: Sheet, at: str) -
             "This matches leaving γ out.",
             at,
             advisory=True,
+        )
+    elif "gae_lambda" not in told and abs(lam) < _NO_TRACE:
+        message = "each advantage is its own δ, and no later one reaches it: λ = 0"
+        sheet.failed(
+            "gae.recursion", message, "This matches one-step errors without a trace.", at, advisory=True
         )
 
 
@@ -185,7 +231,9 @@ def _diagnose(rollout: Rollout, sheet: Sheet, at: str) -> None:
         sheet.failed(
             "ppo.alignment",
             "the advantages have nothing to do with their rows' rewards",
-            "This matches flattening time and environments in two different orders.",
+            matching(
+                {"flattening time and environments in two different orders": _transposed(rollout, values)}
+            ),
             at,
         )
     else:
@@ -194,3 +242,18 @@ def _diagnose(rollout: Rollout, sheet: Sheet, at: str) -> None:
             f"no γ and λ make A = δ + γλ·A′ hold on the {int(rows.sum())} mid-episode rows",
             at,
         )
+
+
+def _transposed(rollout: Rollout, values: np.ndarray) -> bool:
+    """Whether these obey a recursion once time and environments trade places."""
+    envs = lookup(rollout.run.experience.env, rollout.steps)
+    count = len(np.unique(envs))
+    if len(values) % count:
+        return False
+    for order in (np.argsort(rollout.steps), np.lexsort((rollout.steps, envs))):
+        for shape in ((count, -1), (-1, count)):
+            restored = np.empty_like(values)
+            restored[order] = values[order].reshape(shape).T.ravel()
+            if rollout.explain(restored):
+                return True
+    return False

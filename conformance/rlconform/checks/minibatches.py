@@ -7,27 +7,30 @@ from collections import Counter
 import numpy as np
 
 from rlconform.checks.reading.on_policy import Round
-from rlconform.checks.sheet import Sheet, loss_at, number
+from rlconform.checks.sheet import Sheet, loss_at, matching, number
+from rlconform.evidence.identity import UNKNOWN
 
 
 def check_coverage(rounds: list[Round], sheet: Sheet) -> None:
     earlier: set[int] = set()
-    whole = False
-    for current in rounds[:3]:
+    # Where rounds have several epochs, one that ends within its first was stopped early.
+    whole = [each for each in rounds if len(each.first_epoch) < len(each.minibatches)]
+    if not whole and not rounds[0].run.told.get("target_kl"):
+        whole = [each for each in rounds if each.whole]
+    for current in rounds:
         at, batches = (
             loss_at(current.minibatches[0].backward.place),
             [m.obs[m.obs >= 0].tolist() for m in current.minibatches],
         )
         rows = {row for batch in batches for row in batch}
-        exact = all(
-            found and found.exact for found in (current.run.rows(m.calls[0]) for m in current.minibatches[:1])
-        )
-        slack = 0 if exact else 2 + len(rows) // 25
+        # A normalised row that was not identified may be any of those that seem to be missing.
+        slack = sum(int((m.obs == UNKNOWN).sum()) for m in current.minibatches)
+        slack = min(slack, 2 + len(rows) // 25)
         if len(rows & earlier) > slack:
             sheet.failed(
                 "ppo.minibatch",
                 f"{len(rows & earlier)} rows of an earlier rollout are trained on again",
-                "This matches a buffer that is never cleared.",
+                matching({"a buffer that is never cleared": len(earlier - rows) <= slack}),
                 at,
             )
         earlier |= rows
@@ -43,33 +46,22 @@ def check_coverage(rounds: list[Round], sheet: Sheet) -> None:
             )
             ahead = sum(count > least + 1 for count in counts.values())
             if ahead > slack:
-                repeated = len(set(batch)) < len(batch)
-                diagnosis = (
-                    "sampling with replacement"
-                    if repeated
-                    else "drawing each minibatch afresh, overlapping slices, or dropping the last one"
-                )
                 sheet.failed(
                     "ppo.minibatch",
                     f"{ahead} rows are used again before an epoch has covered all {len(rows)}",
-                    f"This matches {diagnosis}.",
+                    matching({"sampling with replacement": any(len(set(b)) < len(b) for b in batches)}),
                     at,
                 )
                 break
-        if len(current.first_epoch) < len(current.minibatches) or _is_whole(current):
+        if current in whole:
             _all_collected(current, rows, slack, sheet, at)
-            whole = True
     sheet.measured("batch_size", len(rounds[0].minibatches[0].obs))
-    if not whole:
+    if whole:
+        sheet.measured(
+            "rollout_steps", len({row for m in whole[0].minibatches for row in m.obs.tolist() if row >= 0})
+        )
+    else:
         sheet.unchecked("ppo.minibatch", "no whole epoch was seen")
-
-
-def _is_whole(current: Round) -> bool:
-    """Whether the round was taped to its end, and was not stopped early."""
-    steps = current.run.recording.optimiser_steps
-    own = [step for step in steps if step.steps_before == current.minibatches[0].backward.steps_before]
-    ended = current.run.recording.steps > current.minibatches[0].backward.steps_before
-    return ended and bool(own) and own[-1].time < current.end + 3 and not current.run.told.get("target_kl")
 
 
 def _all_collected(current: Round, rows: set[int], slack: int, sheet: Sheet, at: str) -> None:
@@ -92,7 +84,6 @@ def _all_collected(current: Round, rows: set[int], slack: int, sheet: Sheet, at:
             at=at,
         )
     else:
-        sheet.measured("rollout_steps", len(rows))
         sheet.passed("ppo.minibatch", f"each epoch covers each of {len(rows)} rows once")
 
 
@@ -115,7 +106,7 @@ def _plain_estimate_passed(current: Round, limit: float) -> bool:
 
     Whether they test it on each minibatch or each epoch, none trains on after a whole epoch over the limit.
     """
-    over = [-np.log(minibatch.ratio).mean() > limit for minibatch in current.minibatches]
+    over = [-minibatch.log_ratio.mean() > limit for minibatch in current.minibatches]
     size = len(current.first_epoch)
     return any(all(over[start : start + size]) for start in range(0, len(over) - size, size))
 
@@ -129,7 +120,7 @@ def check_early_stop(current: Round, sheet: Sheet) -> None:
     if not all(minibatch.one_ratio_per_row for minibatch in current.minibatches):
         sheet.unchecked("ppo.kl-stop", "there is not one ratio for each row")
         return
-    divergences = np.array([np.mean(m.ratio - 1 - np.log(m.ratio)) for m in current.minibatches])
+    divergences = np.array([np.mean(m.ratio - 1 - m.log_ratio) for m in current.minibatches])
     epoch = max(sum(len(m.obs) for m in current.first_epoch), 0.7 * told.get("rollout_steps", 0))
     stopped = sum(len(m.obs) for m in current.minibatches) < (epochs - 0.2) * epoch
     at, per_epoch = loss_at(current.minibatches[0].backward.place), len(current.first_epoch)
@@ -145,12 +136,7 @@ def check_early_stop(current: Round, sheet: Sheet) -> None:
             f"the KL target was {target}, and {len(divergences) - over[0]} more minibatches "
             f"were trained after it passed {number(divergences[over[0]])}"
         )
-        sheet.failed(
-            "ppo.kl-stop",
-            message,
-            "This matches ignoring the option, or a `break` that leaves only the inner loop.",
-            at,
-        )
+        sheet.failed("ppo.kl-stop", message, matching({"ignoring the option": not stopped}), at)
     elif stopped and divergences.max() < target / 1000 and target > 1:
         sheet.failed(
             "ppo.kl-stop",

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlconform.checks.reading.recursion import Recursion, Rollout
+from rlconform.checks.alignment import Alignment, Weighting
+from rlconform.checks.reading.on_policy import Minibatch, Round
 from rlconform.checks.sheet import Sheet, close, number
 
 _CLAUSE = "gae.normalise"
 _LARGEST_EPSILON = 1e-4
+_FEWEST_ROWS = 5
 
 
 def _is_standardised(used: np.ndarray, scale: float, shift: float) -> bool:
@@ -18,30 +20,44 @@ def _is_standardised(used: np.ndarray, scale: float, shift: float) -> bool:
     return unit and min(abs(used.mean()), abs(shift)) < 1e-3
 
 
-def check_normalisation(rollout: Rollout, recursion: Recursion, sheet: Sheet, at: str) -> None:
-    maps = rollout.maps(recursion.advantages)
-    assert maps is not None
-    used = [
-        m.advantages[np.isfinite(m.advantages)] for current in rollout.rounds for m in current.first_epoch
-    ]
-    batches = [advantages for advantages in used if len(advantages) >= 5]
-    scale, shift = maps[0]
-    wholes = [np.concatenate([m.advantages for m in current.first_epoch]) for current in rollout.rounds]
-    whole = wholes[0][np.isfinite(wholes[0])]
-    common = np.allclose(maps[: len(rollout.rounds[0].first_epoch)], maps[0], atol=1e-3 * scale)
-    current = rollout.rounds[0]
-    complete = len(current.first_epoch) < len(current.minibatches) or rollout.run.told.get("epochs") == 1
-    roughly = not complete and abs(whole.std() - 1) < 4 / np.sqrt(len(whole)) and abs(shift) > 1e-3
-    if all(_is_standardised(batch, maps[:, 0].max(), np.abs(maps[:, 1]).max()) for batch in batches):
+def _used(*minibatches: Minibatch) -> np.ndarray:
+    used = np.concatenate([minibatch.advantages for minibatch in minibatches])
+    return used[np.isfinite(used)]
+
+
+def check_normalisation(alignment: Alignment, sheet: Sheet, at: str) -> None:
+    for current, weightings in alignment.weightings.items():
+        if large := [each for each in weightings if len(_used(each.minibatch)) >= _FEWEST_ROWS]:
+            _check_round(alignment, current, large, sheet, at)
+
+
+def _check_round(
+    alignment: Alignment, current: Round, weightings: list[Weighting], sheet: Sheet, at: str
+) -> None:
+    rollout, reward_scale = alignment.rollout, alignment.errors.recursion.reward_scale
+    odd = [w for w in weightings if not _is_standardised(_used(w.minibatch), w.scale, w.shift)]
+    scale, shift = weightings[0].scale, weightings[0].shift
+    common = all(
+        np.allclose((w.scale, w.shift), (scale, shift), atol=1e-3 * scale)
+        for w in weightings
+        if not w.renewed
+    )
+    whole = _used(*current.first_epoch)
+    roughly = (
+        not current.whole
+        and abs(whole.std() - 1) < 4 / np.sqrt(len(whole))
+        and (abs(shift) > 1e-3 or not close(scale, 1))
+    )
+    if not odd:
         form = "minibatch" if len(current.first_epoch) > 1 else "batch"
     elif common and (_is_standardised(whole, scale, shift) or roughly):
         form = "batch"
-    elif common and abs(shift) < 1e-3 and (close(scale, 1) or close(scale * recursion.reward_scale, 1)):
+    elif common and abs(shift) < 1e-3 and (close(scale, 1) or close(scale * reward_scale, 1)):
         form = "none"
     elif np.fmax.reduce(np.abs(rollout.used - rollout.targets + rollout.value)) < 1e-4:
         form = "none"  # the value targets were standardised, and the advantages are what V leaves of them
     else:
-        _fail(batches[0] if not common else whole, scale, shift, sheet, at)
+        _fail(whole if common else _used(odd[0].minibatch), odd[0].scale, odd[0].shift, sheet, at)
         return
     wanted = rollout.run.told.get("normalise_advantages")
     sheet.dialect.setdefault("advantage-normalisation", form)

@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rlconform.checks import (
     acting,
     advantages,
+    clip,
+    drawn_actions,
+    entropy,
     greedy,
     minibatches,
     noise_independence,
     optim,
     ratio,
     replay_data,
-    surrogate,
     value_loss,
     who_acts,
 )
-from rlconform.checks.reading.on_policy import Round
+from rlconform.checks.reading.collection import Collection
+from rlconform.checks.reading.on_policy import Minibatch, Round
+from rlconform.checks.reading.run import Run
 from rlconform.checks.reading.steps import climbs
 from rlconform.checks.sheet import Sheet, loss_at
 from rlconform.evidence.recording import Backward
+from rlconform.evidence.weights import Weight
 
 
 def check(rounds: list[Round], sheet: Sheet) -> None:
-    run, first = rounds[0].run, rounds[0].minibatches[0]
+    run = rounds[0].run
     calls = [minibatch.calls[0] for current in rounds for minibatch in current.first_epoch]
+    updates = [m for current in rounds for m in current.minibatches if m.one_ratio_per_row]
     sampler = None
     with sheet.attempting("data.autoreset"):
         replay_data.report_rollout_resets(run, calls, sheet)
     with sheet.attempting("ppo.ratio policy data.transition"):
-        sampler = ratio.check(rounds, sheet)
+        collections = [Collection(current) for current in rounds]
+        ratio.check(collections, sheet)
+        sampler = drawn_actions.check(collections, sheet)
         greedy.check(rounds[0], sheet)
-    with sheet.attempting("ppo.clip ppo.entropy"):
-        if first.one_ratio_per_row:
-            surrogate.check_clip(first, sheet)
-            surrogate.check_entropy(first, sampler, sheet)
+    with sheet.attempting("ppo.clip"):
+        clip.check(updates, sheet)
+    with sheet.attempting("ppo.entropy"):
+        entropy.check(updates, sampler, sheet)
     with sheet.attempting("ppo.value"):
-        value_loss.check(rounds[0], sheet)
+        value_loss.check(rounds, sheet)
     with sheet.attempting("gae ppo.alignment data.final-observation"):
         advantages.check(rounds, sheet)
     with sheet.attempting("ppo.minibatch ppo.kl-stop"):
@@ -85,10 +95,30 @@ def _steps(rounds: list[Round], sheet: Sheet) -> None:
             own = set(update.call.weights) | (set(update.backward.accumulated) - policy)
             purposes.setdefault(update.backward, optim.Purpose("the value loss", set())).trains.update(own)
     optim.check(run, purposes, sheet)
-    head = first.calls[0].weights[-2:]
-    if run.recording.optimiser_steps and (not run.steps_moving(head) or climbs(run, head)):
-        sheet.failed(
-            "ppo.clip",
-            "no optimiser step moves the policy up the clipped objective",
-            at=loss_at(first.backward.place),
-        )
+    _policy_is_stepped(first, sheet)
+    for update in rounds[0].value_updates[:1]:
+        _none_left_out(run, update.backward, update.call.weights, "ppo.value", sheet)
+
+
+def _policy_is_stepped(minibatch: Minibatch, sheet: Sheet) -> None:
+    run, heads = minibatch.run, [call.weights[-2:] for call in minibatch.calls]
+    if run.recording.optimiser_steps and any(
+        not run.steps_moving(head) or climbs(run, head) for head in heads
+    ):
+        what = "the policy" if len(heads) == 1 else "each output layer of the policy"
+        message = f"no optimiser step moves {what} up the clipped objective"
+        sheet.failed("ppo.clip", message, at=loss_at(minibatch.backward.place))
+    weights = [*(weight for call in minibatch.calls for weight in call.weights), *minibatch.free_weights]
+    _none_left_out(run, minibatch.backward, weights, "ppo.clip", sheet)
+
+
+def _none_left_out(
+    run: Run, backward: Backward, weights: Iterable[Weight], clause: str, sheet: Sheet
+) -> None:
+    """A SHOULD, since leaving a weight out of the optimiser is also a way to freeze it."""
+    held = {weight for step in run.recording.optimiser_steps for weight in step.held}
+    left = [w for w in dict.fromkeys(weights) if w in backward.accumulated and w not in held]
+    if held and left:
+        shapes = ", ".join(str(tuple(weight.tensor.shape)) for weight in left)
+        message = f"the loss gives a gradient to weights that no optimiser holds, of shape {shapes}"
+        sheet.failed(clause, message, at=loss_at(backward.place), advisory=True)

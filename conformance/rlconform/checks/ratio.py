@@ -1,192 +1,160 @@
-"""ppo.ratio, and what PPO's sampling code shows of its policy and actions."""
+"""ppo.ratio: each trained row's ratio against the density that its action was drawn from."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
-from rlconform.checks.reading.action_map import rows_explained
-from rlconform.checks.reading.on_policy import Minibatch, Round, reached_by_gradient
-from rlconform.checks.reading.run import Run, lookup
-from rlconform.checks.reading.sampler import Sampler
+from rlconform.checks.reading.collection import Collection, Passes
+from rlconform.checks.reading.on_policy import Minibatch
+from rlconform.checks.reading.ratio_node import reached_by_gradient
+from rlconform.checks.reading.ratio_rows import RatioFunction, RatioRows, comparable
+from rlconform.checks.reading.run import lookup
 from rlconform.checks.sheet import Sheet, count_of, example, loss_at, matching, number
-from rlconform.checks.spread import check_range
 
-_ROWS = 14  # of a minibatch; each needs its own replay
-_UNREAD = "the distribution that actions are drawn from could not be read"
-
-
-@dataclass(frozen=True)
-class Draw:
-    round: Round
-    row: int  # in the minibatch
-    step: int
-    sampler: Sampler
-    acting_row: int
-    drawn: list[np.ndarray]
+UNREAD = "the distribution that actions are drawn from could not be read"
+_FEWEST_DRAWS = 12
+_OFF_ONE = 1e-3  # of a first log-ratio; a batch and a single row round differently
 
 
-def draws_of(current: Round, minibatch: Minibatch) -> list[Draw]:
-    draws: list[Draw] = []
-    for row, step in enumerate(minibatch.steps.tolist()):
-        if len(draws) < _ROWS and (found := current.sampler(step)):
-            draws.append(Draw(current, row, step, *found))
-    return draws
-
-
-def check(rounds: list[Round], sheet: Sheet) -> Sampler | None:
-    """Returns the sampling code, where it could be read."""
-    run, first = rounds[0].run, rounds[0].minibatches[0]
-    line = first.ratios[0].line
-    at = f"Ratio computed at {line}." if line else loss_at(first.backward.place)
-    chosen = [
-        (current, m)
-        for current in rounds[:2]
-        for m in dict.fromkeys([current.minibatches[0], current.minibatches[-1]])
-    ]
-    draws = {minibatch: draws_of(current, minibatch) for current, minibatch in chosen}
-    every = [draw for found in draws.values() for draw in found]
-    if not first.one_ratio_per_row:
-        per_dimension = len(first.ratio) == len(first.obs) * run.action_size != len(first.obs) ** 2
-        clause, diagnosis = (
-            ("policy.sum-dims", "a missing sum over action dimensions")
-            if per_dimension
-            else ("ppo.ratio", "subtracting shapes (B,) and (B, 1)")
-        )
-        sheet.failed(
-            clause,
-            f"{len(first.obs)} rows give ratios of shape {first.ratios[0].value.shape}",
-            f"This matches {diagnosis}.",
-            at,
-        )
-        sheet.unchecked("ppo.ratio ppo.clip ppo.entropy", "there is not one ratio for each row")
-    else:
-        _against_sampler(run, draws, sheet, at)
-        for current in rounds[:2]:
-            _starts_at_one(current, draws[current.minibatches[0]], sheet, at)
+def check(collections: list[Collection], sheet: Sheet) -> None:
+    minibatches = [minibatch for collection in collections for minibatch in collection.round.minibatches]
+    run, line = collections[0].run, minibatches[0].ratios[0].line
+    at = f"Ratio computed at {line}." if line else loss_at(minibatches[0].backward.place)
     if run.action_size == 1:
         sheet.inapplicable("policy.sum-dims", "actions have one dimension")
-    if every:
-        _actions(run, every, sheet)
-        _policy(every[0], sheet)
-    else:
-        sheet.unchecked("ppo.ratio policy.squash policy.sum-dims policy.std-range data.transition", _UNREAD)
-    return every[0].sampler if every else None
-
-
-def _log_ratio(minibatch: Minibatch, draw: Draw, drawn: list[np.ndarray]) -> float:
-    sampler = draw.sampler
-    outputs = [call.table(call.head.value)[0, draw.row].astype(float) for call in minibatch.calls]
-    # The collecting policy may be a copy, so its free weights are matched by order.
-    weights = dict(zip(sampler.weights, minibatch.free_weights.values(), strict=True))
-    return sampler.log_prob(drawn, outputs, weights) - sampler.log_prob(
-        drawn, sampler.outputs(draw.acting_row)
-    )
-
-
-def _comparable(minibatch: Minibatch, sampler: Sampler) -> bool:
-    same_heads = [call.width for call in minibatch.calls] == [call.width for call in sampler.calls]
-    return same_heads and len(sampler.weights) == len(minibatch.free_weights)
-
-
-def _against_sampler(run: Run, draws: dict[Minibatch, list[Draw]], sheet: Sheet, at: str) -> None:
-    pairs = [(m, draw) for m, found in draws.items() for draw in found if _comparable(m, draw.sampler)]
-    if not pairs:
-        sheet.unchecked("ppo.ratio policy.sum-dims", _UNREAD)
+    if misshapen := next((each for each in minibatches if not each.one_ratio_per_row), None):
+        _shape(misshapen, sheet, at)
         return
-    seen = np.log([minibatch.ratio[draw.row] for minibatch, draw in pairs])
-    expected = np.array([_log_ratio(minibatch, draw, draw.drawn) for minibatch, draw in pairs])
-    tolerance, size = 1e-5 * (2 + run.action_size), run.action_size
+    _against_draws(collections, sheet, at)
+    if not sheet.broken("ppo.ratio", "policy.sum-dims", "data.transition"):
+        _same_scaling(collections, sheet, at)
+        for collection in collections:
+            _starts_at_one(collection, sheet, at)
 
-    def differs(values: np.ndarray) -> np.ndarray:
-        return np.asarray(~(np.abs(seen - values) <= tolerance + 2e-3 * np.abs(values)))
 
-    wrong = differs(expected)
-    if not wrong.any():
-        if (np.abs(expected) > 10 * tolerance).sum() < 3:
-            sheet.unchecked(
-                "ppo.ratio policy.sum-dims", "the policy moved too little for a wrong ratio to show"
-            )
-            return
-        sheet.passed(
-            "ppo.ratio",
-            f"on {len(pairs)} rows the ratio is π(a|s) over the collecting policy's, for the sampled action",
-        )
-        if size > 1:
-            sheet.passed("policy.sum-dims", f"log π sums over {size} action dimensions")
-        return
-    if _normaliser_moved(run, pairs) and np.abs(np.log(next(iter(draws)).ratio)).max() < tolerance:
-        sheet.unchecked(
-            "ppo.ratio", "observations are normalised anew for training, and the old probabilities with them"
-        )
-        return
-    message = (
-        f"the ratio is not π/π_old of the sampled action on {count_of(wrong, wrong | True)} "
-        f"rows; {example(wrong, np.exp(expected), np.exp(seen))}"
-    )
-    if _mixes_rows(pairs[0][0]):
-        sheet.failed(
-            "policy.sum-dims",
-            "one row's log π depends on other rows",
-            "This matches a sum over the batch, after an action lost its last axis.",
-            at,
-        )
-        sheet.unchecked("ppo.ratio", "cannot be judged while policy.sum-dims fails")
-        return
-    if size > 1 and not differs(expected / size).any():
-        sheet.failed(
-            "policy.sum-dims", message, "This matches a mean over action dimensions in place of a sum.", at
-        )
-        sheet.unchecked("ppo.ratio", "cannot be judged while policy.sum-dims fails")
-        return
-    if neighbour := _scored_neighbour(run, pairs, differs):
-        message = f"each row scores the action of {neighbour}"
-        sheet.failed("data.transition", message, "This matches arrays that are stored out of step.", at)
-        sheet.unchecked("ppo.ratio", "cannot be judged while data.transition fails")
-        return
-    received = run.experience.action[[draw.step for _, draw in pairs]]
-    clipped = np.array(
-        [
-            len(d.drawn) == 1 and not np.allclose(d.drawn[0], a, atol=1e-5)
-            for (_, d), a in zip(pairs, received, strict=True)
-        ]
-    )
+def _shape(minibatch: Minibatch, sheet: Sheet, at: str) -> None:
+    rows, ratios = len(minibatch.obs), len(minibatch.ratio)
+    per_dimension = ratios == rows * minibatch.run.action_size != rows**2
     guesses = {
-        "the old probability over the new one": not differs(-expected).any(),
-        "recomputing the old probability with the present policy": not differs(0 * expected).any(),
-        "a difference of log-probabilities without `exp`": np.allclose(
-            np.exp(seen[np.isfinite(seen)]), expected[np.isfinite(seen)], atol=tolerance
-        ),
-        "scoring the clipped action in place of the sampled one": not clipped.all() and clipped[wrong].all(),
+        "a missing sum over action dimensions": per_dimension,
+        "subtracting shapes (B,) and (B, 1)": ratios == rows**2,
     }
-    sheet.failed(
-        "ppo.ratio",
-        message,
-        matching(guesses),
-        at,
+    message = f"{rows} rows give ratios of shape {minibatch.ratios[0].value.shape}"
+    sheet.failed("policy.sum-dims" if per_dimension else "ppo.ratio", message, matching(guesses), at)
+    sheet.unchecked("ppo.ratio ppo.clip ppo.entropy", "there is not one ratio for each row")
+
+
+def _against_draws(collections: list[Collection], sheet: Sheet, at: str) -> None:
+    size, drawn, anew = collections[0].run.action_size, 0, False
+    clauses = "ppo.ratio policy.sum-dims" if size > 1 else "ppo.ratio"
+    for collection in (each for each in collections if each.sampler):
+        if not all(comparable(minibatch, collection) for minibatch in collection.round.minibatches):
+            sheet.unchecked(clauses, "the ratio and the actions do not come from like outputs and weights")
+            return
+        rows = RatioRows(collection, collection.acting)
+        if rows.not_one.any() and (passes := _normalised_anew(collection)):
+            again = RatioRows(collection, passes)
+            rows, anew = (rows, anew) if again.not_one.any() else (again, True)
+        if rows.not_one.any() or rows.moves_wrongly.any():
+            _fail(rows, sheet, at)
+            return
+        if collection.undrawn:
+            sheet.unchecked(
+                "ppo.ratio", f"the actions of {collection.undrawn} rows were not seen being drawn"
+            )
+        drawn += len(collection.steps)
+    if drawn < _FEWEST_DRAWS:
+        sheet.unchecked(clauses, f"only {drawn} actions were seen being drawn" if drawn else UNREAD)
+        return
+    old = (
+        "that of the collecting weights on observations normalised anew"
+        if anew
+        else "the collecting policy's"
     )
+    sheet.passed("ppo.ratio", f"on {drawn} rows the ratio is π(a|s) over {old}, for the sampled action")
+    if size > 1:
+        sheet.passed("policy.sum-dims", f"log π sums over {size} action dimensions")
 
 
-def _scored_neighbour(
-    run: Run, pairs: list[tuple[Minibatch, Draw]], differs: Callable[[np.ndarray], np.ndarray]
-) -> str:
-    """The step whose action explains the ratios, with the old log π of that action or of the row's own."""
-    experience, steps = run.experience, np.array([draw.step for _, draw in pairs])
+def _normalised_anew(collection: Collection) -> list[Passes] | None:
+    """The policy's last passes before training, if they were given other numbers than it acted on."""
+    passes = [Passes(collection.round, call, acting=False) for call in collection.round.minibatches[0].calls]
+    return passes if _differ(passes[0].inputs, collection.acting[0].inputs).any() else None
+
+
+def _differ(inputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(inputs - others) > 1e-6 * (1 + np.abs(others))).any(1))
+
+
+def _fail(rows: RatioRows, sheet: Sheet, at: str) -> None:
+    size, first = rows.collection.run.action_size, rows.collection.round.minibatches[0]
+    if (wrong := rows.moves_wrongly).any():
+        message = (
+            "log ρ does not follow log π of the sampled action on "
+            f"{count_of(wrong, np.isfinite(rows.expected))} rows when the policy's outputs move; "
+            f"{example(wrong, rows.expected, rows.at_nudged - rows.at_old)}"
+        )
+    else:
+        wrong = rows.not_one
+        message = (
+            f"at the collecting policy's own outputs, log ρ is not 0 on {count_of(wrong, wrong | True)} "
+            f"rows; {example(wrong, np.zeros(len(wrong)), rows.at_old)}"
+        )
+    clause, diagnosis = "policy.sum-dims", ""
+    if _mixes_rows(first):
+        message = "one row's log π depends on other rows"
+        diagnosis = "This matches a sum over the batch, after an action lost its last axis."
+    elif size > 1 and rows.reproduced_by(rows.expected / size):
+        diagnosis = "This matches a mean over action dimensions in place of a sum."
+    elif neighbour := _scored_neighbour(rows):
+        clause, message = "data.transition", f"each row scores the action of {neighbour}"
+        diagnosis = "This matches arrays that are stored out of step."
+    else:
+        clause, diagnosis = "ppo.ratio", matching(_guesses(rows))
+    sheet.failed(clause, message, diagnosis, at)
+    sheet.unchecked("ppo.ratio", f"cannot be judged while {clause} fails")
+
+
+def _guesses(rows: RatioRows) -> dict[str, bool]:
+    collection, drawn = rows.collection, np.isfinite(rows.expected)
+    taken = collection.run.experience.action[collection.steps]
+    gaussian = collection.sampler and [part.kind for part in collection.sampler.parts] == ["gaussian"]
+    return {
+        "the old probability over the new one": rows.reproduced_by(-rows.expected),
+        "recomputing the old probability with the present policy": bool(
+            len(collection.round.minibatches) > 1
+            and not rows.moves_wrongly.any()
+            and not rows.not_one[0]
+            and (np.abs(rows.trained) <= rows.precision).all()
+        ),
+        "a difference of log-probabilities without `exp`": not collection.round.minibatches[0].logarithmic
+        and np.allclose(rows.unlogged[drawn], rows.expected[drawn], rtol=2e-3, atol=rows.precision),
+        "scoring the clipped action in place of the sampled one": bool(
+            gaussian and taken.shape == collection.drawn[0].shape and _scores(rows, [taken])
+        ),
+    }
+
+
+def _scores(
+    rows: RatioRows, actions: list[np.ndarray], known: np.ndarray | bool = True, *olds: np.ndarray
+) -> bool:
+    """Whether the ratios are those of other actions, over their own old log π or the sampled one's."""
+    new = np.where(known, rows.new_log_prob(actions), np.nan)
+    usual = (rows.old_log_prob(each) for each in (actions, rows.collection.drawn))
+    return any(rows.reproduced_by(new - old) for old in (*usual, *olds))
+
+
+def _scored_neighbour(rows: RatioRows) -> str:
+    collection, experience = rows.collection, rows.collection.run.experience
     neighbours = {
-        "the step before": lookup(experience.step_to, lookup(experience.obs, steps)),
-        "the step after": lookup(experience.following, steps),
+        "the step before": experience.step_to[experience.obs],
+        "the step after": experience.following,
     }
     for name, others in neighbours.items():
-        log_ratios = np.full((2, len(pairs)), np.nan)
-        for index, ((minibatch, draw), other) in enumerate(zip(pairs, others.tolist(), strict=True)):
-            if found := draw.round.sampler(other):
-                outputs = draw.sampler.outputs(draw.acting_row)
-                old, own = (draw.sampler.log_prob(drawn, outputs) for drawn in (found[2], draw.drawn))
-                log_ratios[:, index] = _log_ratio(minibatch, draw, found[2]) + np.array([0, old - own])
-        known = np.isfinite(log_ratios[0])
-        if known.sum() >= _ROWS and any(not differs(guess)[known].any() for guess in log_ratios):
+        actions = [drawn[collection.position(others[collection.steps])] for drawn in collection.drawn]
+        known = (collection.position(others[rows.steps]) >= 0) & np.isfinite(rows.expected)
+        theirs = rows.old_log_prob(collection.drawn, others[rows.steps])
+        if known.sum() >= _FEWEST_DRAWS and _scores(rows, actions, known, theirs):
             return name
     return ""
 
@@ -194,104 +162,56 @@ def _scored_neighbour(
 def _mixes_rows(minibatch: Minibatch) -> bool:
     rows = len(minibatch.obs)
     return rows > 4 and any(
-        node.name == "sum" and node.inputs[0].layout.shape.count(rows) > 1
+        node.name == "sum"
+        and node.inputs[0].layout.shape.count(rows) > 1
+        and node.time < minibatch.ratios[0].time
         for node in reached_by_gradient(minibatch.backward)
     )
 
 
-def _normaliser_moved(run: Run, pairs: list[tuple[Minibatch, Draw]]) -> bool:
-    for minibatch, draw in pairs:
-        now, then = run.rows(minibatch.calls[0]), run.rows(draw.sampler.calls[0])
-        if (
-            now
-            and then
-            and not np.allclose(now.seen.value[draw.row], then.seen.value[draw.acting_row], atol=1e-6)
-        ):
-            return True
-    return False
-
-
-def _starts_at_one(current: Round, draws: list[Draw], sheet: Sheet, at: str) -> None:
-    run, minibatch = current.run, current.minibatches[0]
-    if sheet.broken("ppo.ratio", "policy.sum-dims") or _normaliser_moved(
-        run, [(minibatch, draw) for draw in draws]
-    ):
-        return
-    earlier = [
-        step
-        for step in run.steps_moving(minibatch.calls[0].weights)
-        if current.start < step.time < minibatch.backward.time
-    ]
-    collected_now = run.experience.time[minibatch.steps] > current.collected_since
-    wrong = (np.abs(minibatch.ratio - 1) > 1e-3) & (minibatch.steps >= 0) & collected_now
-    if wrong.any() and not earlier and (draws or ((rows := run.rows(minibatch.calls[0])) and rows.exact)):
-        message = (
-            "before any step the ratio should be 1, and is up to "
-            f"{number(minibatch.ratio[np.abs(minibatch.ratio - 1).argmax()])} on {int(wrong.sum())} of "
-            f"{len(wrong)} rows"
-        )
-        dropout = minibatch.calls[0].training_mode
-        diagnosis = (
-            "dropout or batch statistics in the policy"
-            if dropout
-            else "collecting with a copy of the policy that is out of date"
-        )
-        sheet.failed("ppo.ratio", message, f"This matches {diagnosis}.", at)
-
-
-def _actions(run: Run, draws: list[Draw], sheet: Sheet) -> None:
-    """The action that is scored must be the one that was carried out."""
-    draws = list({draw.step: draw for draw in draws}.values())
-    parts = draws[0].sampler.parts
-    own = np.array(
-        [
-            np.concatenate(
-                [d[::2] if p.kind == "beta" else d for p, d in zip(parts, draw.drawn, strict=True)]
+def _same_scaling(collections: list[Collection], sheet: Sheet, at: str) -> None:
+    """A normaliser may start as the identity, so one round proves nothing."""
+    kinds = {
+        (each.acting[0].exact, rows.exact)
+        for each in collections[1:]
+        if np.isfinite(each.acting[0].outputs).any()
+        and (rows := each.run.rows(each.round.minibatches[0].calls[0]))
+    }
+    for acted, trained in (("raw", "normalised"), ("normalised", "raw")):
+        if kinds == {(acted == "raw", trained == "raw")}:
+            sheet.failed(
+                "ppo.ratio",
+                f"the policy acts on {acted} observations, and is trained on {trained} ones",
+                at=at,
             )
-            for draw in draws
-        ],
-        dtype=float,
+
+
+def _starts_at_one(collection: Collection, sheet: Sheet, at: str) -> None:
+    current, run = collection.round, collection.run
+    minibatch = current.minibatches[0]
+    call, steps, rows = minibatch.calls[0], minibatch.steps, run.rows(minibatch.calls[0])
+    moving = run.steps_moving([*call.weights, *minibatch.free_weights])
+    if rows is None or any(current.start < step.time < minibatch.backward.time for step in moving):
+        return  # a value loss came first, and moved a shared layer: the ratio is no longer due to be 1
+    acted_on = collection.acting[0].inputs[steps]
+    collected = lookup(run.experience.time, steps) > current.collected_since
+    collected &= np.isfinite(acted_on[:, 0]) | (rows.exact and collection.acting[0].exact)
+    off = np.abs(minibatch.log_ratio)
+    wrong = collected & ~(off <= _OFF_ONE + RatioFunction(minibatch).rounding())
+    if not wrong.any():
+        return
+    low, high = (number(bound) for bound in np.quantile(minibatch.ratio[collected], (0, 1)))
+    message = (
+        f"before any step the ratio should be 1, and is not on {count_of(wrong, collected)} rows: "
+        f"it runs from {low} to {high}"
     )
-    received = run.experience.action[[draw.step for draw in draws]]
-    if own.shape != received.shape or len({part.continuous for part in parts}) > 1 or len(draws) < 12:
-        sheet.unchecked("data.transition", "too few sampled actions could be set beside those taken")
-        return
-    if not parts[0].continuous:
-        same = (own == received - getattr(run.action_space, "start", 0)).all(1)
-    else:
-        same = rows_explained((own, np.tanh(own), np.tanh(np.tanh(own))), received, run.bounds)
-        same |= _clipped_short(own, received, run)
-    if same.all():
-        sheet.passed(
-            "data.transition", "each trained row holds the observation, action and reward of one step"
-        )
-    else:
-        message = (
-            f"on {int((~same).sum())} of {len(same)} rows the action taken is not the one sampled; for "
-            f"one, {np.round(own[~same][0], 3)} was sampled and {np.round(received[~same][0], 3)} taken"
-        )
-        sheet.failed("data.transition", message, at=run.stepped_at)
-
-
-def _clipped_short(own: np.ndarray, received: np.ndarray, run: Run) -> bool:
-    """Clipping to other bounds than the space's is a matter for data.action-scale."""
-    order = np.argsort(own, axis=0)
-    rises = np.diff(np.take_along_axis(received, order, axis=0), axis=0) >= -1e-6
-    return bool(rises.all() and run.bounds is not None and np.ptp(received, axis=0).any())
-
-
-def _policy(draw: Draw, sheet: Sheet) -> None:
-    sampler = draw.sampler
-    kinds = {part.kind if part.continuous else "discrete" for part in sampler.parts}
-    sheet.dialect["policy-family"] = kinds.pop() if len(kinds) == 1 else "hybrid"
-    sheet.inapplicable("policy.squash", "a tanh term would cancel in PPO's ratio")
-    gaussians = [i for i, part in enumerate(sampler.parts) if part.kind == "gaussian"]
-    if not gaussians:
-        sheet.inapplicable("policy.std-range", "the policy is not Gaussian")
-        return
-
-    def std(output: float) -> np.ndarray:
-        outputs = [np.full(call.width, float(output)) for call in sampler.calls]
-        return sampler.at(outputs)[gaussians[0]].parameters[1].numpy()
-
-    check_range(std, sheet, "", from_network=not np.allclose(std(0), std(-1)))
+    renormalised = bool(_differ(rows.seen.value, acted_on)[wrong].all())
+    guesses = {
+        "dropout or batch statistics in the policy": call.training_mode,
+        "an input normaliser that moves between collecting and training": renormalised,
+        "collecting with a copy of the policy that is out of date": collection.sampler
+        and collection.sampler.calls[0].network != call.network,
+    }
+    sheet.failed(
+        "ppo.ratio", message, matching(guesses), at, advisory=renormalised and not call.training_mode
+    )

@@ -40,12 +40,9 @@ def check(call: Call, ratio: Node, sheet: Sheet) -> None:
             f"before any step the ratio should be 1, and is {number(ratio.value.ravel()[off.argmax()])} "
             "on one row; the policy is never stepped"
         )
-        diagnosis = "This matches a wrong old log π, whose KL then stops every update at once."
     elif any(node.name in ("minimum", "maximum", "where") for node in after):
         clause, message = "ppo.clip", "the clipped objective is computed, and the policy is never stepped"
-        diagnosis = "This matches leaving it out of the loss."
     else:
         clause, message = "ppo.kl-stop", "each update ends before the policy's first step, at a KL of 0"
-        diagnosis = "This matches a reversed comparison."
-    sheet.failed(clause, message, diagnosis, at)
+    sheet.failed(clause, message, at=at)
     sheet.unchecked("data optim policy gae ppo", "the policy is never stepped")

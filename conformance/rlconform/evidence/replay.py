@@ -13,7 +13,10 @@ from rlconform.evidence.graph import Node, Ref, upstream
 
 
 class Replay:
-    """`outputs` as a function of `inputs`. Whatever does not depend on an input keeps its recorded value."""
+    """`outputs` as a function of `inputs`. Whatever does not depend on an input keeps its recorded value.
+
+    With `hold_detached`, so does a number that the subject detached.
+    """
 
     def __init__(
         self,
@@ -21,11 +24,12 @@ class Replay:
         inputs: Iterable[Node],
         *,
         stop_gradients: bool = True,
+        hold_detached: bool = False,
         dtype: torch.dtype = torch.float64,
     ) -> None:
         self._dtype = dtype
         self.outputs, self.inputs = outputs, list(inputs)
-        self._stop_gradients = stop_gradients
+        self._stop_gradients, self._hold_detached = stop_gradients, hold_detached
         earliest = min((node.time for node in self.inputs), default=0)
         changed = set(self.inputs)
         behind = upstream(
@@ -75,7 +79,8 @@ class Replay:
 
     def _resolve(self, arg: Any, values: Mapping[Node, Tensor]) -> Any:
         if isinstance(arg, Ref):
-            value = self._read(arg, values)
+            held = self._hold_detached and not arg.carries_gradient and arg.node.value.dtype.kind == "f"
+            value = self._read(arg, {} if held else values)
             return value.detach() if self._stop_gradients and not arg.carries_gradient else value
         if isinstance(arg, list):
             return [self._resolve(part, values) for part in arg]

@@ -140,11 +140,18 @@ DIALECTS: tuple[Dialect, ...] = (
         "PPO section 6.1; Chou et al. 2017 (Beta)",
     ),
     Dialect(
+        "clip-limits",
+        ("ppo",),
+        ("equal", "unequal"),
+        "Whether the ratio is clipped as far below 1 as above it.",
+        "PPO eq. 7; Yu et al. 2025 (DAPO), section 3.1",
+    ),
+    Dialect(
         "value-target",
         ("ppo",),
-        ("gae", "reward-to-go", "normalised"),
-        "Advantages plus values, the discounted reward-to-go, or either under a scale and shift.",
-        "GAE eq. 28; Andrychowicz et al. 2021, section 3.3",
+        ("gae", "reward-to-go", "one-step", "normalised"),
+        "Advantages plus values, the discounted reward-to-go, r + γ·V(s′), or one of them rescaled.",
+        "PPO eq. 9 leaves the target open; GAE eq. 28; Andrychowicz et al. 2021, section 3.3",
     ),
     Dialect(
         "value-clip",

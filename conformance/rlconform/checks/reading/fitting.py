@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,17 @@ def consensus(features: np.ndarray, values: np.ndarray, tolerance: float) -> Fit
         return None
     coefficients = least_squares(x[best], y[best], tolerance).coefficients
     return Fit(coefficients, np.abs(features @ coefficients - values) <= tolerance)
+
+
+def edge(is_past: Callable[[float], bool], furthest: float) -> float | None:
+    """The distance beyond which `is_past` holds, if it does at `furthest`."""
+    if not is_past(furthest):
+        return None
+    near, far = 0.0, furthest
+    for _ in range(20):
+        middle = (near + far) / 2
+        near, far = (near, middle) if is_past(middle) else (middle, far)
+    return round(far, 5)
 
 
 def columns(*parts: np.ndarray | float) -> np.ndarray:

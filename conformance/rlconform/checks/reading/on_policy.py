@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from rlconform.checks.reading.fitting import columns, exact_fit
-from rlconform.checks.reading.regression import Pull
+from rlconform.checks.reading.ratio_node import find_ratio, reached_by_gradient
+from rlconform.checks.reading.regression import Pull, Regression
 from rlconform.checks.reading.run import Run, lookup, loss_calls
-from rlconform.checks.reading.sampler import Part, Sampler
-from rlconform.evidence.graph import Call, Node, Ref, calls_behind, upstream
+from rlconform.evidence.graph import Call, Node, calls_behind
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.replay import Replay
 from rlconform.evidence.weights import Weight
@@ -48,6 +49,11 @@ class Minibatch:
         return np.exp(values) if self.logarithmic else values
 
     @property
+    def log_ratio(self) -> np.ndarray:
+        values = self.ratios[0].value.ravel().astype(float)
+        return values if self.logarithmic else np.log(values)
+
+    @property
     def one_ratio_per_row(self) -> bool:
         return len(self.ratio) == len(self.obs)
 
@@ -65,28 +71,60 @@ class Minibatch:
         values = np.log(ratio) if self.logarithmic else np.asarray(ratio, dtype=float)
         return {node: np.resize(values, node.value.shape) for node in self.ratios}
 
-    def slope(self, ratio: np.ndarray | float) -> np.ndarray:
-        """The loss's gradient at each row's ratio, were the ratios these."""
-        gradients = self._replay.gradients(self.given(ratio), self.backward.seeds)
+    def slope(self, ratio: np.ndarray | float, fixed: Mapping[Node, np.ndarray] | None = None) -> np.ndarray:
+        """The loss's gradient at each row's ratio, were the ratios these and some other values `fixed`."""
+        replay = Replay(self.backward.losses, [*self.ratios, *fixed]) if fixed else self._replay
+        gradients = replay.gradients({**self.given(ratio), **(fixed or {})}, self.backward.seeds)
         slope = np.sum([gradients[node].ravel() for node in self.ratios], axis=0)
         return slope / ratio if self.logarithmic else slope
 
     @cached_property
+    def unclipped_slope(self) -> np.ndarray:
+        return self.slope(1.0)
+
+    @cached_property
+    def joins(self) -> list[Node]:
+        """The arithmetic between the ratios and the loss."""
+        after = set(self.ratios)
+        for node in reached_by_gradient(self.backward):
+            if any(ref.node in after for ref in node.inputs):
+                after.add(node)
+        return sorted(after - set(self.ratios), key=lambda node: node.time)
+
+    @cached_property
     def row_weight(self) -> float:
-        """Of one row in the loss: the batch is averaged, unless the gradients are too large for that."""
-        slope = np.abs(self.slope(1.0))
-        counted = max(1, int((slope > 0).sum()))
-        return (
-            1.0
-            if counted >= 16 and np.median(slope[slope > 0]) * counted > max(8, counted / 8)
-            else 1 / counted
-        )
+        """Of one row in the loss: what the reduction over rows, and all that follows it, multiply by."""
+        rows = len(self.ratio)
+        for node in self.joins:
+            if node.name in ("mean", "sum") and node.inputs[0].value.size == rows > node.value.size:
+                gradient = Replay(self.backward.losses, [node]).gradients({}, self.backward.seeds)[node]
+                if weight := float(np.abs(gradient).max()):
+                    return weight * node.value.size / rows if node.name == "mean" else weight
+        return 1 / max(1, int((self.unclipped_slope != 0).sum()))
 
     @cached_property
     def advantages(self) -> np.ndarray:
-        """As the loss uses them. NaN for a row that the loss leaves out."""
-        slope = self.slope(1.0)
-        return np.where(slope != 0, -slope / self.row_weight, np.nan)
+        """As the loss uses them. NaN for a left-out row that is no step, or that a time limit cuts."""
+        if not self.one_ratio_per_row:
+            return np.full(len(self.obs), np.nan)
+        optional = lookup(self.run.experience.truncated, self.steps, True)
+        return np.where(
+            optional & (self.unclipped_slope == 0), np.nan, -self.unclipped_slope / self.row_weight
+        )
+
+
+class RepeatedPull(Pull):
+    """At a V that one loss computes several times over."""
+
+    def __init__(
+        self, backward: Backward, calls: list[Call], fixed: Mapping[Node, np.ndarray] | None = None
+    ) -> None:
+        super().__init__(backward, calls, fixed)
+        self._repeats, self.observed = len(calls), self.observed[: len(self.observed) // len(calls)]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        gradients = super().__call__(np.tile(values, (self._repeats, 1)))
+        return np.asarray(gradients.reshape(self._repeats, *values.shape).sum(0))
 
 
 @dataclass(eq=False)
@@ -95,10 +133,19 @@ class ValueUpdate:
     backward: Backward
     call: Call
     minibatch: Minibatch | None  # when one loss holds both
+    others: list[Call]  # further values that the loss sends gradient to
 
     @cached_property
     def pull(self) -> Pull:
-        return Pull(self.backward, [self.call])
+        return self.pull_with({})
+
+    def pull_with(self, fixed: Mapping[Node, np.ndarray]) -> Pull:
+        same = [
+            other
+            for other in self.others
+            if other.network == self.call.network and self.run.same_rows(other, self.call)
+        ]
+        return RepeatedPull(self.backward, [self.call, *same], fixed)
 
     def old_values(self, table: np.ndarray) -> np.ndarray:
         """The values at collection, rescaled as the loss holds them if it holds them at all: (1, rows)."""
@@ -110,6 +157,31 @@ class ValueUpdate:
             if fit and fit.coefficients[0] > 0 and abs(fit.coefficients[0] - 1) > 1e-4:
                 return values[None]
         return np.where(known, old, self.pull.observed)
+
+    def targets(self, table: np.ndarray) -> np.ndarray:
+        """Read at the old values, where no clip is at work."""
+        return Regression(self.pull, self.old_values(table)).target[0]
+
+
+Update = TypeVar("Update", bound=Minibatch | ValueUpdate)
+
+
+def differently_written(updates: Iterable[Update]) -> list[Update]:
+    """The first update of each run of operations: the others apply the same formula to other numbers."""
+    found: dict[Hashable, Update] = {}
+    for update in updates:
+        formula = tuple(
+            (
+                node.name,
+                node.line,
+                *(ref.carries_gradient for ref in node.inputs),
+                *(np.sign(arg) for arg in node.args if isinstance(arg, float)),
+            )
+            for node in reached_by_gradient(update.backward)
+            if node.function
+        )
+        found.setdefault(formula, update)
+    return list(found.values())
 
 
 @dataclass(eq=False)
@@ -133,19 +205,35 @@ class Round:
             self.value_updates, [self.run.obs(update.call) for update in self.value_updates]
         )
 
-    def value_tables(self, until: int | None = None) -> Iterator[np.ndarray]:
+    @cached_property
+    def whole(self) -> bool:
+        """Whether the first epoch was taped to its end."""
+        if len(self.first_epoch) < len(self.minibatches):
+            return True
+        recording, steps = self.run.recording, self.minibatches[0].backward.steps_before
+        own = [step for step in recording.optimiser_steps if step.steps_before == steps]
+        return recording.steps > steps and bool(own) and own[-1].time < self.end + 3
+
+    def value_tables(self) -> Iterator[np.ndarray]:
         """V of each observation before training, for each network and evaluation that may be the one used."""
         policies = {call.network for minibatch in self.minibatches for call in minibatch.calls}
         trained = {update.call.network for update in self.value_updates}
         by_network: dict[Hashable, list[Call]] = defaultdict(list)
-        for call in self.run.calls_between(self.collected_since, until or self.start):
+        for call in self.run.calls_between(self.collected_since, self.start):
             if call.width == 1 and call.network not in policies:
                 by_network[call.network].append(call)
         for network in sorted(by_network, key=lambda network: network not in trained):
             first, last = (self._table(calls) for calls in (by_network[network][::-1], by_network[network]))
-            yield last if until else first
-            if not until and not np.allclose(first, last, atol=1e-6, equal_nan=True):
+            yield first
+            if not np.allclose(first, last, atol=1e-6, equal_nan=True):
                 yield last
+
+    def values_at(self, time: int) -> np.ndarray:
+        """The latest V of each observation, of those computed between the start of training and `time`."""
+        trained = {update.call.network for update in self.value_updates[:1]}
+        return self._table(
+            [call for call in self.run.calls_between(self.start, time) if call.network in trained]
+        )
 
     def _table(self, calls: list[Call]) -> np.ndarray:
         values = np.full(len(self.run.experience.observations), np.nan)
@@ -164,20 +252,6 @@ class Round:
                     if step >= 0 and call.head.time < experience.time[step]:
                         found[int(step)].append((call, row))
         return found
-
-    def sampler(self, step: int) -> tuple[Sampler, int, list[np.ndarray]] | None:
-        """How a step's action was drawn, its row there, and the draw."""
-        acting = self.acting_calls.get(step, [])
-        for call, row in reversed(acting):
-            sampler = Sampler.of(
-                [other for other, _ in acting if other.inputs == call.inputs], self.run.action_size
-            )
-            if sampler:
-                return sampler, row, sampler.drawn(row)
-        for call, row in reversed(acting):
-            if call.width == self.run.choices:
-                return Sampler([Part("softmax", call.head)], 1), row, [self.run.experience.action[step]]
-        return None
 
 
 def _until_rows_repeat(items: list, rows: list[np.ndarray]) -> list:
@@ -200,7 +274,8 @@ def rounds_of(run: Run) -> list[Round]:
                 if step.steps_before < backward.steps_before
             )
             rounds[backward.steps_before] = Round(run, max(earlier, default=0), backward.time)
-        current, minibatch = rounds[backward.steps_before], _minibatch(run, backward)
+        current, ratio = rounds[backward.steps_before], find_ratio(run, backward)
+        minibatch = Minibatch(run, backward, *ratio) if ratio else None
         current.end = backward.time
         if minibatch:
             current.minibatches.append(minibatch)
@@ -212,55 +287,12 @@ def rounds_of(run: Run) -> list[Round]:
         ]
         if values:
             own = [call for call in values if minibatch and np.array_equal(run.obs(call), minibatch.obs)]
-            current.value_updates.append(ValueUpdate(run, backward, (own or values)[-1], minibatch))
+            call = (own or values)[-1]
+            others = [other for other in values if other is not call]
+            current.value_updates.append(ValueUpdate(run, backward, call, minibatch, others))
     found = [current for current in rounds.values() if current.minibatches]
     for current in found:
         # A separate policy loss may reach V through undetached advantages: that is no value loss.
         if any(update.minibatch is None for update in current.value_updates):
             current.value_updates = [update for update in current.value_updates if update.minibatch is None]
     return found
-
-
-def reached_by_gradient(backward: Backward) -> list[Node]:
-    """The arithmetic between a loss and the heads and weights that it trains."""
-    trained = set(backward.gradients)
-    behind = upstream(
-        (loss.node for loss in backward.losses), stop=lambda node: trained.isdisjoint(node.origins)
-    )
-    return [node for node in behind if not trained.isdisjoint(node.origins)]
-
-
-def _minibatch(run: Run, backward: Backward) -> Minibatch | None:
-    behind = [node for node in reached_by_gradient(backward) if node.function]
-    rows = [len(run.obs(call)) for call in loss_calls(backward) if run.rows(call)]
-    clamped = [node.inputs[0].node for node in behind if node.name == "clamp" and _straddles_one(node)]
-    logged = set(
-        upstream((node for node in behind if node.name == "log"), stop=lambda n: n.time <= behind[0].time)
-    )
-    near_one = [
-        node
-        for node in behind
-        if node.name in ("exp", "div") and node not in logged and node.value.size in rows
-        if np.median(np.abs(node.value - 1)) < 0.25 and any(calls_behind(node))
-    ]
-    candidates = [node for node in clamped if any(calls_behind(node))] or near_one
-    if not candidates or not rows:
-        return None
-    ratio = candidates[-1]
-    logarithmic = ratio.name == "exp" and ratio.inputs[0].node.value.size == ratio.value.size
-    if logarithmic:
-        ratio = ratio.inputs[0].node
-        while ratio.name == "clamp":
-            ratio, clamped = ratio.inputs[0].node, [ratio]
-    alike = (node for node in behind if node.name == ratio.name and node.origins == ratio.origins)
-    twins = [
-        node
-        for node in alike
-        if node.inputs[0].node is ratio.inputs[0].node and np.array_equal(node.value, ratio.value)
-    ]
-    return Minibatch(run, backward, twins or [ratio], bool(clamped), logarithmic)
-
-
-def _straddles_one(clamp: Node) -> bool:
-    limits = [float(np.mean(limit.value)) if isinstance(limit, Ref) else limit for limit in clamp.args[1:3]]
-    return len(limits) == 2 and None not in limits and 0.3 < min(limits) < 1 < max(limits) < 2

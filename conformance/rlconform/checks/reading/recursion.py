@@ -12,7 +12,6 @@ import numpy as np
 
 from rlconform.checks.reading.fitting import columns, consensus, exact_fit
 from rlconform.checks.reading.on_policy import Round
-from rlconform.checks.reading.regression import Regression
 from rlconform.checks.reading.run import lookup
 
 ROUNDING = 3e-5
@@ -25,6 +24,7 @@ class Recursion:
     trace: float  # γλ
     reward_scale: float
     advantages: np.ndarray  # in the units of V
+    share: float  # of mid-episode rows that obey it
     reward_offset: float = 0.0
     value_offset: float = 0.0  # V is the network's output plus this, where values are normalised
 
@@ -33,9 +33,10 @@ class Rollout:
     """The trained rows of some rounds, each with its neighbours in time."""
 
     def __init__(self, rounds: list[Round], tables: list[np.ndarray]) -> None:
-        self.run, self.rounds = rounds[0].run, rounds
+        self.run, self.rounds, self.tables = rounds[0].run, rounds, tables
         parts = [self._rows(current, table) for current, table in zip(rounds, tables, strict=True)]
         sizes = np.cumsum([0, *(len(part["steps"]) for part in parts)])
+        self._spans = {current: sizes[i : i + 2] for i, current in enumerate(rounds)}
         groups = np.cumsum([0, *(len(current.first_epoch) for current in rounds)])
 
         def joined(name: str, offsets: np.ndarray | None = None) -> np.ndarray:
@@ -70,11 +71,10 @@ class Rollout:
         every = np.concatenate([minibatch.obs for minibatch in minibatches])
         obs, first = np.unique(every, return_index=True)
         obs, first = obs[obs >= 0], first[obs >= 0]
-        used = [m.advantages if m.one_ratio_per_row else np.full(len(m.obs), np.nan) for m in minibatches]
         targets = np.full(len(values), np.nan)
         for update in reversed(current.first_value_epoch):
             rows = run.obs(update.call)
-            targets[rows[rows >= 0]] = Regression(update.pull, update.old_values(values)).target[0, rows >= 0]
+            targets[rows[rows >= 0]] = update.targets(values)[rows >= 0]
         row_of = np.full(len(values), -1)
         row_of[obs] = np.arange(len(obs))
         steps = experience.step_from[obs]
@@ -83,7 +83,7 @@ class Rollout:
         return {
             "obs": obs,
             "steps": steps,
-            "used": np.concatenate(used)[first],
+            "used": np.concatenate([minibatch.advantages for minibatch in minibatches])[first],
             "group": np.repeat(np.arange(len(minibatches)), [len(m.obs) for m in minibatches])[first],
             "targets": targets[obs],
             "value": values[obs],
@@ -95,6 +95,13 @@ class Rollout:
             "last": (steps >= 0) & ((following < 0) | (lookup(experience.time, following) > current.start)),
         }
 
+    def rows_of(self, current: Round, obs: np.ndarray) -> np.ndarray:
+        """Where these observations lie among one round's rows; −1 for those that do not."""
+        start, end = self._spans[current]
+        row_of = np.full(len(self.run.experience.observations), -1)
+        row_of[self.obs[start:end]] = np.arange(start, end)
+        return lookup(row_of, obs)
+
     def after(self, values: np.ndarray) -> np.ndarray:
         return lookup(values, self.next_row, np.nan)
 
@@ -102,6 +109,25 @@ class Rollout:
     def inner(self) -> np.ndarray:
         """Rows in mid-episode whose next row was trained on too."""
         return self.ordinary & ~self.last & (self.next_row >= 0) & np.isfinite(self.value + self.next_value)
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """Rows where an episode or the rollout ends, so that they carry no trace."""
+        return (self.steps >= 0) & (self.last | ~self.ordinary)
+
+    @cached_property
+    def interrupted(self) -> np.ndarray:
+        """Rows where the rollout ends in mid-episode, whether or not the environment is then reset.
+
+        A reset elsewhere may answer a termination of the subject's own, so then none of them counts.
+        """
+        unended, env = (
+            self.ends & ~self.terminated & ~self.truncated,
+            lookup(self.run.experience.env, self.steps),
+        )
+        reset = np.flatnonzero(unended & ~self.ordinary)
+        final = all(self.steps[row] == self.steps[env == env[row]].max() for row in reset)
+        return np.asarray(unended & (self.ordinary | (final and len(self.rounds) == 1)))
 
     def explain(self, advantages: np.ndarray) -> Recursion | None:
         """The recursion that these numbers obey, up to one scale and shift."""
@@ -121,7 +147,9 @@ class Rollout:
                 constant, next_value, value, trace = exact.coefficients
         stretch = -1 / value
         shift = -stretch * constant / (1 - trace) if abs(1 - trace) > 1e-4 else 0.0
-        found = Recursion(stretch * next_value, trace, stretch * reward, stretch * advantages + shift)
+        found = Recursion(
+            stretch * next_value, trace, stretch * reward, stretch * advantages + shift, fit.share
+        )
         return self._with_offset(found, shift)
 
     def _with_offset(self, found: Recursion, shift: float) -> Recursion:

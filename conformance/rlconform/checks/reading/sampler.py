@@ -31,7 +31,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Distribution:
-    """One part's distribution for one row."""
+    """One part's distribution for one row, or for several along a first axis."""
 
     kind: str
     parameters: tuple[Tensor, ...]
@@ -41,14 +41,14 @@ class Distribution:
         if self.kind == "gaussian":
             return distributions.gaussian_log_prob(value, first, self.parameters[1].log())
         if self.kind == "beta":
-            return (
-                torch.distributions.Dirichlet(first, validate_args=False)
-                .log_prob(value.view(first.shape))
-                .sum()
-            )
+            beta = torch.distributions.Dirichlet(first, validate_args=False)
+            return beta.log_prob(value.view(first.shape)).sum(-1)
         if self.kind == "bernoulli":
-            return distributions.bernoulli_log_prob(value, first.logit().ravel())
-        return distributions.categorical_log_prob(value.long(), first.log()).sum()
+            return distributions.bernoulli_log_prob(value, first.logit().flatten(-2))
+        return distributions.categorical_log_prob(value.long(), first.log()).sum(-1)
+
+    def of_rows(self, rows: int | np.ndarray) -> Distribution:
+        return Distribution(self.kind, tuple(parameter[rows] for parameter in self.parameters))
 
     def entropy(self) -> Tensor:
         first = self.parameters[0]
@@ -98,11 +98,17 @@ class Sampler:
         plain = all(call.from_layer for part in parts for call in calls_behind(part.draw))
         return cls(parts, size) if parts and plain else None
 
-    def outputs(self, row: int) -> list[np.ndarray]:
-        return [call.table(call.head.value)[0, row].astype(float) for call in self.calls]
+    @property
+    def outputs(self) -> list[np.ndarray]:
+        return [call.table(call.head.value)[0].astype(float) for call in self.calls]
 
-    def drawn(self, row: int) -> list[np.ndarray]:
-        return [part.draw.value.reshape(self.rows, -1)[row] for part in self.parts]
+    @property
+    def weight_values(self) -> list[np.ndarray]:
+        return list({node.weight: node.value.astype(float) for node in self._weight_nodes}.values())
+
+    @property
+    def drawn(self) -> list[np.ndarray]:
+        return [part.draw.value.reshape(self.rows, -1) for part in self.parts]
 
     def at(
         self,
@@ -110,35 +116,32 @@ class Sampler:
         weights: Mapping[Weight, np.ndarray | Tensor] | None = None,
     ) -> list[Distribution]:
         """The distribution, had the networks given these outputs and the free weights held these values."""
+        return [part.of_rows(0) for part in self.for_each_row(outputs, weights)]
+
+    def for_each_row(
+        self,
+        outputs: Sequence[np.ndarray | Tensor],
+        weights: Mapping[Weight, np.ndarray | Tensor] | None = None,
+    ) -> list[Distribution]:
         given: dict[Node, object] = {
             call.head: torch.as_tensor(output).expand(self.rows, -1).reshape(call.head.value.shape)
             for call, output in zip(self.calls, outputs, strict=True)
         }
         for weight, value in (weights or {}).items():
             given |= {node: value for node in self._weight_nodes if node.weight is weight}
-        centres, moved = (
-            self._replay(given | {n: np.full(n.value.shape, x) for n in self._noises}) for x in (0.0, 1.0)
-        )
-        return [self._first_row(*each) for each in zip(self.parts, centres, moved, strict=True)]
+        centres = self._replay(given | {n: np.zeros(n.value.shape) for n in self._noises})
+        ones = {n: np.ones(n.value.shape) for n in self._noises}
+        moved = self._replay(given | ones) if ones else centres
+        return [self._distribution(*each) for each in zip(self.parts, centres, moved, strict=True)]
 
-    def _first_row(self, part: Part, centre: Tensor, moved: Tensor) -> Distribution:
+    def _distribution(self, part: Part, centre: Tensor, moved: Tensor) -> Distribution:
         if part.kind == "gaussian":
-            size = self._size if len(self.parts) == 1 else centre.numel() // self.rows
-            mean, spread = centre.reshape(-1)[:size], (moved - centre).reshape(-1)[:size]
+            size = self._size if len(self.parts) == 1 else None
+            mean, spread = (each.reshape(self.rows, -1)[:, :size] for each in (centre, moved - centre))
             return Distribution(part.kind, (mean, spread.abs()))
-        values = centre.reshape(self.rows, -1, centre.shape[-1])[0]
+        values = centre.reshape(self.rows, -1, centre.shape[-1])
         return (
             Distribution("categorical", (values.softmax(-1),))
             if part.kind == "softmax"
             else Distribution(part.kind, (values,))
-        )
-
-    def log_prob(
-        self,
-        drawn: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
-        weights: Mapping[Weight, np.ndarray] | None = None,
-    ) -> float:
-        return sum(
-            float(part.log_prob(value)) for part, value in zip(self.at(outputs, weights), drawn, strict=True)
         )
