@@ -15,6 +15,7 @@ from rlconform.checks.reading.run import Run, lookup
 from rlconform.checks.sheet import Sheet, matching, number
 
 _SURE, _DOUBTFUL = 6.0, 3.0  # standard errors
+_NEAR_BOUND = 0.8  # of half the range; tanh applied twice reaches 0.76, so noise may excuse no more
 _CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _NO_NOISE = np.zeros(0, dtype=int), np.zeros((0, 1)), np.zeros((0, 1))
 
@@ -48,15 +49,19 @@ def check_bounds(run: Run, sheet: Sheet, *, unsquashed: bool) -> None:
             f"{when} lay outside the space, such as {np.round(worst, 3)} for "
             f"bounds {np.round(low, 3)} to {np.round(high, 3)}"
         )
+        beyond = excess[outside]
+        diagnosis = (
+            "not clipping after sampling or adding noise"
+            if 2 * len(np.unique(beyond)) > len(beyond)
+            else "clipping or scaling to other bounds than the space's"  # they pile up at one edge
+        )
         sheet.failed(
-            "data.action-bounds",
-            message,
-            "This matches not clipping after sampling or adding noise.",
-            run.stepped_at,
-            advisory=unsquashed,
+            "data.action-bounds", message, f"This matches {diagnosis}.", run.stepped_at, advisory=unsquashed
         )
     elif np.isnan(actions).any():
         sheet.unchecked("data.action-bounds", "some actions were NaN")
+    elif run.recording.pushed and not pushed and not sheet.holds("policy.acts"):
+        sheet.unchecked("data.action-bounds", "the actions lay inside the space, but none was the policy's")
     else:
         sheet.passed(
             "data.action-bounds",
@@ -108,17 +113,27 @@ def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
         f"{np.round(np.quantile(pushed, 0.2, axis=0), 3)} to {np.round(np.quantile(pushed, 0.8, axis=0), 3)}"
     )
     if (highest < 1 - slack).any() or (lowest > slack - 1).any():
-        twice = np.allclose(highest, np.tanh(1), atol=slack) and np.allclose(lowest, -np.tanh(1), atol=slack)
-        diagnosis = (
-            "applying tanh twice"
-            if twice
-            else "not mapping the policy's output onto each dimension's own bounds"
-        )
+        centre, radius = (high + low) / 2, (high - low) / 2
+        shortcuts = [(-1, 1), (-high, high), (-high[0], high[0]), (-radius, radius), (low[0], high[0])]
+        shortcuts.append((centre - radius[0], centre + radius[0]))
+
+        def spans(ends: tuple) -> bool:
+            expected = [(np.clip(end, low, high) - centre) / radius for end in ends]
+            return np.allclose(np.clip([lowest, highest], -1, 1), expected, atol=slack)
+
+        guesses = {
+            "applying tanh twice": spans((centre - np.tanh(1) * radius, centre + np.tanh(1) * radius)),
+            "not mapping the policy's output onto each dimension's own bounds": any(map(spans, shortcuts)),
+        }
         message = (
             f"a saturated policy acts from {span}, and the space runs from "
             f"{np.round(low, 3)} to {np.round(high, 3)}"
         )
-        sheet.failed("data.action-scale", message, f"This matches {diagnosis}.", run.stepped_at)
+        sheet.failed("data.action-scale", message, matching(guesses), run.stepped_at)
+    elif min(highest.min(), -lowest.max()) < _NEAR_BOUND:
+        sheet.unchecked(
+            "data.action-scale", "a saturated policy's actions scatter too widely to show its range"
+        )
     else:
         sheet.passed("data.action-scale", "a saturated policy reaches both bounds of every dimension")
 
@@ -142,10 +157,15 @@ def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
             f"units, and the space {np.round(low, 3)} to {np.round(high, 3)}"
         )
         line, overshoots = policy.source.line, bool((lowest <= low).all() and (highest >= high).all())
+        unit = np.array([[-1.0], [1.0]])
+        scalings = (unit, (high + low) / 2 + np.array([low, high]) * (high - low) / 2)
+        once_off = any(
+            np.allclose([lowest, highest], ends, atol=2e-3 * (high - low).max()) for ends in scalings
+        )
         sheet.failed(
             "data.action-scale",
             message,
-            "This matches scaling actions in one place and not in another.",
+            matching({"scaling actions in one place and not in another": once_off}),
             f"Action made at {line}." if line else "",
             advisory=overshoots and not run.told,
         )
@@ -212,10 +232,13 @@ def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
         else [_score(part) for part in (noise.ravel(), *noise.T)]
     )
     if max(np.abs(scores)) > _SURE:
+        # The deviation over the mean, within what a few dozen draws allow.
+        shape = np.nan if correlated else float(np.median(noise.std(0) / noise.mean(0)))
         diagnosis = matching(
             {
-                "a uniform draw from [0, 1) in place of a normal one": noise.min() > -1e-5,
-                "passing the noise's scale as its mean": noise.mean() > 0 and not correlated,
+                "a uniform draw from [0, 1) in place of a normal one": noise.min() > -1e-5
+                and (correlated or abs(shape - 3**-0.5) < 0.2),
+                "passing the noise's scale as its mean": abs(shape - 1) < 0.35,
             }
         )
         message = f"over {len(noise)} actions the noise has mean {np.round(noise.mean(0), 3)}, in half ranges"

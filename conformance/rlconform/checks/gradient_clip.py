@@ -9,7 +9,7 @@ import numpy as np
 
 from rlconform.checks.reading.run import Run
 from rlconform.checks.reading.steps import Applied
-from rlconform.checks.sheet import Sheet, close, loss_at, number
+from rlconform.checks.sheet import Sheet, close, loss_at, matching, number
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.weights import Weight
 
@@ -68,7 +68,7 @@ def _norms(run: Run, applied: list[Applied], sheet: Sheet) -> None:
                 sheet.failed(
                     "optim.clip",
                     "the tensors of one network are rescaled by different factors",
-                    "This matches clipping each tensor alone, or listing shared ones twice.",
+                    _uneven(factors, backward),
                     at,
                 )
             else:
@@ -81,10 +81,10 @@ def _norms(run: Run, applied: list[Applied], sheet: Sheet) -> None:
                 "This matches clipping before `backward()`, after `step()`, or not at all.",
                 at,
             )
-        if told and limits and not close(limits[-1][0], told, 2e-3):
+        if told and (off := [norm for norm, _ in limits if not close(norm, told, 2e-3)]):
             sheet.failed(
                 "optim.clip",
-                f"the gradient norm was limited to {told}, and a step's was cut to {number(limits[-1][0])}",
+                f"the gradient norm was limited to {told}, and a step's was cut to {number(off[0])}",
                 at=at,
             )
     if limits or not altered:
@@ -106,9 +106,16 @@ def _conclude(run: Run, limits: list[tuple[float, float]], sheet: Sheet) -> None
         )
     else:
         sheet.measured("max_grad_norm", float(f"{np.median([norm for norm, _ in limits]):.4g}"))
-        sheet.passed(
-            "optim.clip", f"{len(limits)} gradients were rescaled to a norm of {number(limits[0][0])}"
-        )
+        norms = " to ".join(dict.fromkeys(f"{pick(limits)[0]:.3g}" for pick in (min, max)))
+        sheet.passed("optim.clip", f"{len(limits)} gradients were rescaled to a norm of {norms}")
+
+
+def _uneven(factors: Mapping[Weight, float | None], backward: Backward) -> str:
+    cut = {weight: factor for weight, factor in factors.items() if factor and not close(factor, 1, 1e-5)}
+    norms = [factor * backward.accumulated[weight].norm for weight, factor in cut.items()]
+    alone = close(min(norms), max(norms), 2e-3)
+    twice = close(min(cut.values()), max(cut.values()) ** 2)
+    return matching({"clipping each tensor alone, or listing shared ones twice": alone or twice})
 
 
 def _factor(one: Applied, backward: Backward) -> float | None:

@@ -53,12 +53,12 @@ def check(rounds: list[Round], sheet: Sheet) -> None:
         minibatches.check_early_stop(rounds[0], sheet)
     with sheet.attempting("optim"):
         _steps(rounds, sheet)
-    with sheet.attempting("data.action-bounds data.action-scale"):
-        acting.check_bounds(run, sheet, unsquashed=sheet.dialect.get("policy-family") != "beta")
-        acting.check_reach(run, None, sheet)
     with sheet.attempting("policy.acts explore.independent"):
         who_acts.check(run, sheet)
         noise_independence.check(run, sheet)
+    with sheet.attempting("data.action-bounds data.action-scale"):
+        acting.check_bounds(run, sheet, unsquashed=sheet.dialect.get("policy-family") != "beta")
+        acting.check_reach(run, None, sheet)
     boundaries = ("gae.terminal", "gae.truncation", "gae.episode-cut", "gae.returns")
     sheet.excuse(
         "data.transition",

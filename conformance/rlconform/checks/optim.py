@@ -49,11 +49,14 @@ def check(run: Run, purposes: Mapping[Backward, Purpose], sheet: Sheet) -> list[
         if len(own) < 2:
             strays += [(one, source) for source in foreign]
     gradient_clip.check(run, applied, sheet)
-    steps = len({one.step for one in applied})
     twice = {one.step.held[0] for one in applied if one.previous_step >= 0}
-    if all(one.step.held[0] in twice for one in applied):
+    traced = {one.step for one in applied}
+    moving = (s for s in run.recording.optimiser_steps if s.taped and s not in traced)
+    if any(s.moved(w) and gradient.any() for s in moving for w, gradient in s.gradients.items()):
+        sheet.unchecked("optim.fresh-gradients", "some steps applied a gradient that no `backward` call made")
+    elif all(one.step.held[0] in twice for one in applied):
         sheet.passed(
-            "optim.fresh-gradients", f"each of {steps} steps applied its own loss's new gradient alone"
+            "optim.fresh-gradients", f"each of {len(traced)} steps applied its own loss's new gradient alone"
         )
     else:
         sheet.unchecked("optim.fresh-gradients", "some networks were stepped only once")

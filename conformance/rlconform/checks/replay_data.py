@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
 
 from rlconform.checks.reading.action_map import ActionMap
 from rlconform.checks.reading.bootstrap import Lesson, next_observations, span_of
+from rlconform.checks.reading.choices import choices_since
 from rlconform.checks.reading.off_policy import OffPolicy
 from rlconform.checks.reading.run import Run, lookup
 from rlconform.checks.reading.target_rows import Rows
-from rlconform.checks.sheet import Sheet, count_of
+from rlconform.checks.sheet import Sheet, count_of, matching
 from rlconform.evidence.graph import Call
 from rlconform.evidence.identity import INVENTED
 
@@ -85,10 +87,10 @@ def report_reset_rows(run: Run, final: np.ndarray, calls: list[Call], sheet: She
             "This matches storing the reset step of a gymnasium 1 vector environment.",
             run.stepped_at,
         )
-    elif run.experience.ended.any():
+    elif lookup(~run.experience.ordinary, lookup(run.experience.step_from, obs), False).any():
         sheet.passed("data.autoreset", f"none of {len(final)} trained rows spans two episodes")
     else:
-        sheet.unchecked("data.autoreset", "no episode ended")
+        sheet.unchecked("data.autoreset", "no episode's end was among the trained rows")
 
 
 def check(reading: OffPolicy, lessons: list[Lesson], rows: Rows | None, sheet: Sheet) -> None:
@@ -227,13 +229,28 @@ def _actions(reading: OffPolicy, sheet: Sheet) -> None:
             "data.action-scale", f"stored actions follow a second mapping {seen}", diagnosis, run.stepped_at
         )
     else:
-        late = mapping is not None and steps[wrong].min() > np.median(steps[~wrong])
-        diagnosis = (
-            "This matches storing the policy's action from before its noise or clipping." if late else ""
-        )
+        noiseless = _are_noiseless(reading, steps[wrong], own[wrong])
+        diagnosis = matching({"storing the policy's action from before its noise or clipping": noiseless})
         sheet.failed(
             "data.transition", f"the action is not the one that was taken {seen}", diagnosis, run.stepped_at
         )
+
+
+def _are_noiseless(reading: OffPolicy, steps: np.ndarray, stored: np.ndarray) -> bool:
+    """Whether stored actions are those that the actor's outputs give without noise."""
+    actor = next(iter(reading.actor_passes), None)
+    for group in choices_since(reading.run, 0):
+        outputs = {
+            step: output
+            for choice in group
+            for step, output in zip(choice.steps, choice.call.table(choice.call.head.value)[0], strict=True)
+        }
+        known = np.isin(steps, list(outputs))
+        if actor and known.any() and group[0].call.width == actor.calls[0].width:
+            greedy = actor.greedy(np.array([outputs[step] for step in steps[known]]))
+            if np.allclose(greedy, stored[known], atol=1e-5):
+                return True
+    return False
 
 
 def _twins_rows(reading: OffPolicy, sheet: Sheet) -> None:
@@ -249,24 +266,34 @@ def _twins_rows(reading: OffPolicy, sheet: Sheet) -> None:
 
 
 def _fresh_batch(reading: OffPolicy, sheet: Sheet) -> None:
-    first = reading.critics[0].network
-    updates = [update for update in reading.critic_updates if update.predictions[0].network == first]
+    by_critic = defaultdict(list)
+    for update in reading.critic_updates:
+        by_critic[update.predictions[0].network].append(update)
     # While the replay holds no more than a batch, the same rows must come again.
     pairs = [
         (a, b)
+        for updates in by_critic.values()
         for a, b in pairwise(updates)
         if len(np.unique(a.steps)) > 3 and (a.steps.max() + 1 > len(np.unique(a.steps)))
     ]
-    same = [b for a, b in pairs if np.array_equal(a.steps, b.steps)]
+    same = [(a.backward, b.backward) for a, b in pairs if np.array_equal(a.steps, b.steps)]
     if same:
-        at = same[0].backward.place.sentence("Loss computed")
+        at = same[0][1].place.sentence("Loss computed")
+        within_rounds = all(a.steps_before == b.steps_before for a, b in same)
+        guesses = {
+            "sampling once, or seeding the sampler anew for each batch": len(same) == len(pairs)
+            and (not within_rounds or reading.run.recording.log.offline),
+            "sampling outside the loop of gradient steps": within_rounds,
+        }
         sheet.failed(
             "data.fresh-batch",
             f"{len(same)} of {len(pairs)} gradient steps reuse the batch of the step before",
-            "This matches sampling outside the loop of gradient steps.",
+            matching(guesses),
             at,
         )
     elif pairs:
-        sheet.passed("data.fresh-batch", f"each of {len(pairs) + 1} gradient steps had a new batch")
+        sheet.passed(
+            "data.fresh-batch", f"each of {len(pairs) + len(by_critic)} gradient steps had a new batch"
+        )
     else:
         sheet.unchecked("data.fresh-batch", "fewer than two batches were seen")

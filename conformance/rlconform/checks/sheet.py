@@ -59,6 +59,9 @@ class Sheet:
             float(f"{value:.5g}") + 0.0 if isinstance(value, float | np.floating) else value
         )
 
+    def holds(self, clause: str) -> bool:
+        return clause in self._findings and self._findings[clause].verdict == "pass"
+
     def broken(self, *clauses: str) -> bool:
         findings = (self._findings.get(clause) for clause in clauses)
         return any(
