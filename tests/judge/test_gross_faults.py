@@ -237,8 +237,20 @@ class EvaluatedOnly(Learner):
         return self.uniform()
 
 
-def test_acting_in_evaluation_alone_does_not_count():
-    assert judged(EvaluatedOnly, steps=300)["policy.acts"].verdict == "fail"
+class EvaluatedOnlyInPlace(Learner):
+    def act(self, obs, step):
+        return self.uniform()
+
+    def store(self, row, ended):
+        super().store(row, ended)
+        obs = self.env.reset()[0] if ended and len(self.rows) > self.first_update else None
+        for _ in range(0 if obs is None else 8):
+            obs = self.env.step(super().act(obs, 0))[0]
+
+
+@pytest.mark.parametrize("learner", [EvaluatedOnly, EvaluatedOnlyInPlace])
+def test_acting_in_evaluation_alone_does_not_count(learner):
+    assert judged(learner, steps=300)["policy.acts"].verdict == "fail"
 
 
 class StaleWorker(Learner):

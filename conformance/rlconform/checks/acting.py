@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from rlconform.checks.sheet import Sheet, matching, number
 
 _SURE, _DOUBTFUL = 6.0, 3.0  # standard errors
 _NEAR_BOUND = 0.8  # of half the range; tanh applied twice reaches 0.76, so noise may excuse no more
+_SHORTCUT = "not mapping the policy's output onto each dimension's own bounds"
 _CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _NO_NOISE = np.zeros(0, dtype=int), np.zeros((0, 1)), np.zeros((0, 1))
 
@@ -114,16 +116,14 @@ def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
     )
     if (highest < 1 - slack).any() or (lowest > slack - 1).any():
         centre, radius = (high + low) / 2, (high - low) / 2
-        shortcuts = [(-1, 1), (-high, high), (-high[0], high[0]), (-radius, radius), (low[0], high[0])]
-        shortcuts.append((centre - radius[0], centre + radius[0]))
 
-        def spans(ends: tuple) -> bool:
-            expected = [(np.clip(end, low, high) - centre) / radius for end in ends]
+        def spans(ends: np.ndarray | tuple) -> bool:
+            expected = (np.clip(ends, low, high) - centre) / radius
             return np.allclose(np.clip([lowest, highest], -1, 1), expected, atol=slack)
 
         guesses = {
             "applying tanh twice": spans((centre - np.tanh(1) * radius, centre + np.tanh(1) * radius)),
-            "not mapping the policy's output onto each dimension's own bounds": any(map(spans, shortcuts)),
+            _SHORTCUT: any(map(spans, _shortcuts(low, high))),
         }
         message = (
             f"a saturated policy acts from {span}, and the space runs from "
@@ -136,6 +136,13 @@ def check_reach(run: Run, noise: Noise | None, sheet: Sheet) -> None:
         )
     else:
         sheet.passed("data.action-scale", "a saturated policy reaches both bounds of every dimension")
+
+
+def _shortcuts(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+    """The ends of the range that each usual misreading of the bounds gives."""
+    centre, radius, sides = (high + low) / 2, (high - low) / 2, np.array([[-1.0], [1.0]])
+    symmetric = [sides * size for size in (1, high, high[0], radius)]
+    return [*symmetric, np.array([low[:1], high[:1]]), centre + sides * radius[0]]
 
 
 def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
@@ -151,21 +158,22 @@ def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
     (low, high), policy = run.bounds, reading.actor_passes[0]
     lowest, highest, further = (mapping.to_env(policy.actions(policy.uniform(x))[0]) for x in (-40, 40, 80))
     bounded = np.allclose(highest, further)
-    if bounded and not np.allclose([lowest, highest], [low, high], atol=2e-3 * (high - low).max()):
+    spans = partial(np.allclose, np.array([lowest, highest]), atol=2e-3 * (high - low).max())
+    if bounded and not spans([low, high]):
         message = (
             f"the trained actor spans {np.round(lowest, 3)} to {np.round(highest, 3)} in the replay's "
             f"units, and the space {np.round(low, 3)} to {np.round(high, 3)}"
         )
         line, overshoots = policy.source.line, bool((lowest <= low).all() and (highest >= high).all())
-        unit = np.array([[-1.0], [1.0]])
-        scalings = (unit, (high + low) / 2 + np.array([low, high]) * (high - low) / 2)
-        once_off = any(
-            np.allclose([lowest, highest], ends, atol=2e-3 * (high - low).max()) for ends in scalings
-        )
+        scaled_twice = (high + low) / 2 + np.array([low, high]) * (high - low) / 2
+        guesses = {
+            "scaling actions in one place and not in another": any(map(spans, ([[-1], [1]], scaled_twice))),
+            _SHORTCUT: any(map(spans, _shortcuts(low, high))),
+        }
         sheet.failed(
             "data.action-scale",
             message,
-            matching({"scaling actions in one place and not in another": once_off}),
+            matching(guesses),
             f"Action made at {line}." if line else "",
             advisory=overshoots and not run.told,
         )
@@ -187,8 +195,8 @@ def check_trained_range(reading: OffPolicy, sheet: Sheet) -> None:
             f"{np.round(warm_up.min(0), 3)} to {np.round(warm_up.max(0), 3)}"
         )
         unit = np.clip([[-1], [1]], low, high)
-        spans = [warm_up.min(0), warm_up.max(0)]
-        unmapped = np.allclose(np.clip(spans, low, high), unit, atol=0.3)
+        ends = [warm_up.min(0), warm_up.max(0)]
+        unmapped = np.allclose(np.clip(ends, low, high), unit, atol=0.3)
         diagnosis = matching({"drawing them from [−1, 1] without mapping them": unmapped})
         sheet.failed("data.action-scale", message, diagnosis, run.stepped_at)
 

@@ -165,6 +165,7 @@ def excuse_consequences(sheet: Sheet) -> None:
     )
     sheet.excuse("data.action-scale", "explore.noise", "target.smoothing")
     sheet.excuse("data.action-scale", "data.transition")
+    sheet.excuse("policy.acts", "explore.noise")
     sheet.excuse("critic.all-trained", "sync.period", "target.bellman", "actor.objective")
     sheet.excuse("target.networks", "critic.all-trained")
     sheet.excuse("actor.isolation", "sync.period")

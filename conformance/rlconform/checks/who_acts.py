@@ -11,12 +11,13 @@ from rlconform.checks.reading.choices import Choice, choices_since
 from rlconform.checks.reading.off_policy import OffPolicy
 from rlconform.checks.reading.run import Run
 from rlconform.checks.sheet import Sheet
-from rlconform.evidence.following import FEWEST_ACTIONS, follows
+from rlconform.evidence.following import FEWEST_ACTIONS, follows, training_environments
 from rlconform.evidence.last_stage import LONG_LAG
 from rlconform.evidence.lineage import Lineage
 from rlconform.evidence.weights import Weight
 
 _USUAL_WARM_UP = 10_000  # steps; the longest in common use while training is already under way
+_WITHOUT_WARM_UP = 96  # steps; enough to see that an on-policy learner's actions ignore a push
 _SURE = 6.0  # standard errors
 
 
@@ -24,6 +25,8 @@ def check(run: Run, sheet: Sheet, reading: OffPolicy | None = None) -> None:
     pushed = run.recording.pushed
     if run.recording.log.offline:
         sheet.inapplicable("policy.acts", "the data is offline")
+    elif pushed and pushed.evaluated_only:
+        _never_seen(run, sheet)
     elif pushed and pushed.followed:
         evidence = "the actions go wherever the trained policy's output is pushed"
         _accept(pushed.heads, evidence, run, reading, sheet)
@@ -55,7 +58,7 @@ def _accept(
 
 def _never_seen(run: Run, sheet: Sheet) -> None:
     recording, pushed = run.recording, run.recording.pushed
-    steps = recording.steps - recording.backwards[0].steps_before + (pushed.steps if pushed else 0)
+    steps = recording.steps - recording.backwards[0].steps_before + (pushed.in_vain if pushed else 0)
     since = f"in the {steps:,} steps since training began"
     if pushed is None or not pushed.steps:
         sheet.unchecked("policy.acts", f"no action was seen to follow the trained policy {since}")
@@ -64,7 +67,7 @@ def _never_seen(run: Run, sheet: Sheet) -> None:
     overdue = (
         pushed.waited_out and bool(run.told) and (sheet.algorithm == "ppo" or "warmup_steps" in run.told)
     )
-    if pushed.outdated and (pushed.stale or not pushed.asked):
+    if pushed.outdated and (pushed.stale or pushed.followed or not pushed.asked):
         what = (
             "holds the policy's weights from before training"
             if pushed.stale
@@ -77,24 +80,30 @@ def _never_seen(run: Run, sheet: Sheet) -> None:
         else:
             sheet.unchecked("policy.acts", f"{message}; it may be refreshed later")
         return
-    message = (
-        f"{since}, the trained policy was asked, and the actions did not depend on its output"
-        if pushed.asked
-        else f"{since}, the trained policy was not seen being asked for an action"
-    )
-    if overdue:
-        sheet.failed("policy.acts", f"{message}, though no warm-up was left", at=run.stepped_at)
-    elif recording.finished and steps > _USUAL_WARM_UP and (pushed.asked or _looks_uniform(run)):
+    if pushed.followed:
+        message = f"{since}, the trained policy acted only in episodes that are not trained on"
+    elif pushed.asked:
+        message = f"{since}, the trained policy was asked, and the actions did not depend on its output"
+    else:
+        message = f"{since}, the trained policy was not seen being asked for an action"
+    # A policy may act unseen: outside torch, or by two outputs whose pushes cancel, as a Beta's do.
+    plain = pushed.asked and (sheet.algorithm != "ppo" or run.choices)
+    if not plain and not _looks_uniform(run):
+        sheet.unchecked("policy.acts", f"no action was seen to follow the trained policy {since}")
+    elif overdue or (sheet.algorithm == "ppo" and pushed.steps >= _WITHOUT_WARM_UP):
+        sheet.failed("policy.acts", f"{message}, with no warm-up left to explain it", at=run.stepped_at)
+    elif recording.finished and steps > _USUAL_WARM_UP:
         sheet.failed("policy.acts", f"{message}, and then the run ended", at=run.stepped_at)
     else:
         sheet.unchecked("policy.acts", f"{message}; a long warm-up would look the same")
 
 
 def _looks_uniform(run: Run) -> bool:
-    """A policy that is evaluated outside torch is never seen, but does not act uniformly at random."""
-    if run.bounds is None:
+    envs = training_environments(run.recording, run.experience)
+    later = run.experience.time > run.recording.backwards[0].time
+    actions = run.experience.action[later & np.isin(run.experience.env, list(envs or run.experience.env))]
+    if run.bounds is None or len(actions) < FEWEST_ACTIONS:
         return False
-    actions = run.experience.action[run.experience.time > run.recording.backwards[0].time]
     ranked = np.sort((actions - run.bounds[0]) / (run.bounds[1] - run.bounds[0]), axis=0)
     gap = np.abs(ranked - np.linspace(0, 1, len(ranked))[:, None]).max(initial=0)
     return bool(gap * np.sqrt(len(ranked)) < 2.5)  # Kolmogorov's test, at 10⁻⁵

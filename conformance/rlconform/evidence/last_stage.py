@@ -40,7 +40,11 @@ class LastStage:
         self._steps = 0
         # An actor that climbs a critic marks the algorithms that have a replay and a warm-up.
         self._replays = any(call.jacobians for call in recording.calls)
-        self._draws = recording.late_draws = LateDraws() if self._awaits_new_rows() else None
+        batches = self._batches()
+        self._reads_batches = bool(batches)
+        lagging = batches and not Turnover.of(experience, batches, exact=True).keeps_up
+        self._draws = recording.late_draws = LateDraws() if lagging else None
+        self._chosen: set[int] = set()  # those of the new rows that came after a push
         self._new_rows: dict[bytes, int] = {}
         self._newest_drawn = -1
         self._trained = {weight for step in recording.optimiser_steps for weight in step.gradients}
@@ -62,8 +66,9 @@ class LastStage:
         rows = beneath_vmap(x)[0].numel() // max(1, x.shape[-1])
         if rows <= self._environments and matrix.ndim == 2:
             return self._push.pushed(beneath_vmap(matrix)[0], linear(x, matrix, bias), rows)
-        if self._draws and not self._draws.new_rows_kept and torch.is_grad_enabled():
-            self._drew(beneath_vmap(x)[0], self._draws)
+        observed = x.shape[-1] == self._experience.observations.shape[1]
+        if self._reads_batches and observed and torch.is_grad_enabled():
+            self._drew(beneath_vmap(x)[0])
         if not self.hurrying or x.ndim < 2 or matrix.ndim < 2:
             return linear(x, matrix, bias)
         return linear(x[..., :1, :], matrix, bias).expand(*x.shape[:-1], -1).clone()
@@ -84,13 +89,14 @@ class LastStage:
         assert step.action is not None
         self._steps += 1
         trained_on = self._trained_on is None or step.env in self._trained_on
-        self._push.stepped(step.action, trained_on)
-        if trained_on and self._draws:
+        chosen = self._push.stepped(step.action, trained_on)
+        if trained_on and self._reads_batches:
+            self._chosen.update([len(self._new_rows)] * chosen)
             self._new_rows[step.obs] = len(self._new_rows)
         seen = self._push.seen
         if not self.hurrying:
             return False
-        seen.waited_out = seen.steps >= self._patience
+        seen.waited_out = seen.in_vain >= self._patience
         if seen.waited_out or self._steps >= _IDLE_SHARE * max(self._patience, _SHORT_WAIT):
             return True
         awaits_rows = self._draws and not self._draws.new_rows_kept and seen.steps < LONG_LAG
@@ -98,6 +104,9 @@ class LastStage:
 
     def _awaits_policy(self) -> bool:
         seen = self._push.seen
+        # An evaluation may share the environment, so it counts only that the policy's steps are replayed.
+        if seen.followed and self._reads_batches and not seen.replayed:
+            return seen.evaluated_only or seen.steps < min(LONG_LAG, self._patience)
         if seen.followed:
             return len(seen.actions) < ACTIONS and seen.steps < _SHORT_WAIT
         if seen.steps < _SHORT_WAIT:
@@ -116,24 +125,29 @@ class LastStage:
         envs = {int(env) for steps in chosen for env in self._experience.env[steps[steps >= 0]]}
         return bool(envs if self._trained_on is None else envs & self._trained_on)
 
-    def _awaits_new_rows(self) -> bool:
-        """Only observations that reach the networks unchanged can be told without the tape."""
-        batches = []
+    def _batches(self) -> list[tuple[int, np.ndarray]]:
+        """The steps that an actor was trained on, if its batches can be read without the tape."""
+        batches, experience = [], self._experience
         for backward in self._recording.backwards if self._replays else ():
-            calls = (head.call for head in backward.gradients if head.call and head.call.inputs)
-            if rows := next(filter(None, map(self._identifier.rows, calls)), None):
-                if not rows.exact:
-                    return False
-                batches.append((backward.time, self._experience.step_from[rows.obs[rows.obs >= 0]]))
-        return bool(batches) and not Turnover.of(self._experience, batches, exact=True).keeps_up
+            for call in (head.call for head in backward.gradients if head.call and head.call.inputs):
+                rows = self._identifier.rows(call)
+                if not rows or not rows.exact:
+                    return []
+                whole = rows.seen.entry.ref.value.shape[-1] == experience.observations.shape[1]
+                if whole and len(rows.obs) > self._environments:
+                    batches.append((backward.time, experience.step_from[rows.obs[rows.obs >= 0]]))
+                    break
+        return batches
 
-    def _drew(self, batch: Tensor, draws: LateDraws) -> None:
-        if batch.shape[-1] != self._experience.observations.shape[1]:
-            return
+    def _drew(self, batch: Tensor) -> None:
         rows = np.ascontiguousarray(batch.detach().float().numpy(force=True)).reshape(-1, batch.shape[-1])
         drawn = [self._new_rows[key] for row in rows if (key := row.tobytes()) in self._new_rows]
-        self._newest_drawn = max([self._newest_drawn, *drawn])
-        # A pass on next observations shows a second step from one slot, and an n-step one a later step.
-        apart = HELD_BACK * len(self._trained_on or [0])
-        draws.new_rows_kept = any(row <= self._newest_drawn - apart for row in drawn)
-        draws.steps = len(self._new_rows)
+        seen, draws = self._push.seen, self._draws
+        if drawn:
+            seen.replayed = seen.replayed or not self._chosen.isdisjoint(drawn)
+        if draws and not draws.new_rows_kept:
+            self._newest_drawn = max([self._newest_drawn, *drawn])
+            # A pass on next observations shows a second step from one slot, and an n-step one a later step.
+            apart = HELD_BACK * len(self._trained_on or [0])
+            draws.new_rows_kept = any(row <= self._newest_drawn - apart for row in drawn)
+            draws.steps = len(self._new_rows)

@@ -61,7 +61,8 @@ class Push:
         signs = (torch.arange(moved) + self._turns) % 2 * 2 - 1
         return torch.cat([out[..., :moved] + (_PUSH * signs).to(out), out[..., moved:]], dim=-1)
 
-    def stepped(self, action: np.ndarray, trained_on: bool) -> None:
+    def stepped(self, action: np.ndarray, trained_on: bool) -> bool:
+        """Note an action; True if it came after a push."""
         seen, owed = self.seen, self._owed
         self._owed = max(0, owed - 1)
         if trained_on:
@@ -76,6 +77,7 @@ class Push:
                 seen.followed = self._followed()
         self._outdated = False
         self._heads.clear()
+        return owed > 0
 
     def _followed(self) -> bool:
         """By the actions' place or, as where a spread was pushed, by their distance from the middle."""

@@ -72,9 +72,20 @@ class Pushed:
     asked: int = 0  # steps before which the trained policy was asked, and so pushed
     heads: set[Weight | None] = field(default_factory=set)  # the layers that were pushed
     followed: bool = False  # the actions went along
+    replayed: bool | None = None  # such a step was drawn from a replay; None until any of this stage is
     outdated: int = 0  # steps before which a network was asked that has nothing from training
     stale: bool = False  # it held a trained network's first weights
     waited_out: bool = False
+
+    @property
+    def evaluated_only(self) -> bool:
+        """The policy acted, and only other steps were replayed. One of those may precede the first push."""
+        return self.followed and self.replayed is False and self.in_vain > len(self.actions)
+
+    @property
+    def in_vain(self) -> int:
+        """The steps that did not show the policy acting. Those of an evaluation say nothing."""
+        return self.steps - self.asked * self.followed
 
 
 @dataclass(eq=False)
