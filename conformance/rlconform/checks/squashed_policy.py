@@ -28,7 +28,10 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
         if policy is None or not policy.sampled:
             continue  # the clauses of that loss report it
         if policy.gaussian({}) is None:
-            sheet.unchecked("policy", "the action is not drawn from a Gaussian in a way that could be read")
+            sheet.unchecked(
+                "policy.squash policy.sum-dims policy.std-range policy.saturation",
+                "the action is not drawn from a Gaussian in a way that could be read",
+            )
             continue
         _std_range(policy, sheet)
         if valuation.log_prob is not None:
