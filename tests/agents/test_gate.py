@@ -28,8 +28,9 @@ def test_worked_cases_do_not_stand_in_for_training():
     assert {"target.bellman", "critic.loss"} <= {result.clause for result in results.unverified}
 
 
-def test_a_fault_behind_an_accepted_one_is_new(tmp_path):
-    (mutant,) = [each for each in MUTANTS if each.name == "target.bellman/discounted-twice"]
+@pytest.mark.parametrize("fault", ["discounted-twice", "negated-value"])
+def test_a_fault_behind_an_accepted_one_is_new(tmp_path, fault):
+    (mutant,) = [each for each in MUTANTS if each.name == f"target.bellman/{fault}"]
 
     class AlsoNegates(adapter_for("ddpg", mutant)):
         def __init__(self, make_env, config):

@@ -48,6 +48,9 @@ def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
         sheet.unchecked(_CLAUSES, "the target has no one discount")
         return None
     if not _discount_holds(run, rows, gamma, readable[0], sheet, at):
+        # Noted too, so that a known fault of the discount does not hide it.
+        if (scale := float(np.median([e.reward_weights[0] for _, e in explained]))) < -1e-4:
+            sheet.failed("target.bellman", f"the target weights the reward by {number(scale)}", at=at)
         sheet.unchecked(_CLAUSES, "rows in mid-episode do not bootstrap as they should")
         return None
     check_clip(run, rows, sheet, at)
