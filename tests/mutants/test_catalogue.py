@@ -1,4 +1,4 @@
-"""The suite's own test. `rlconform mutants --algo all --variant all` runs the full matrix."""
+"""The suite's own test. `tox run -e snapshots` runs every mutant."""
 
 import pytest
 
@@ -39,9 +39,13 @@ def test_a_fault_is_planted_only_in_variants_that_can_hold_it():
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
-def test_its_own_clause_catches_it(mutant):
-    for algorithm in mutant.algorithms[1:]:
-        adapter_for(algorithm, mutant)  # raises if the edit no longer fits that algorithm's code
+def test_its_edit_fits_the_code_of_each_of_its_algorithms(mutant):
+    assert all(adapter_for(algorithm, mutant) for algorithm in mutant.algorithms)
+
+
+@pytest.mark.parametrize("clause", CLAUSES)
+def test_the_clause_catches_its_first_mutant(clause):
+    mutant = next(mutant for mutant in MUTANTS if mutant.clause == clause)
     result = attempt(mutant.algorithms[0], mutant).results[mutant.clause]
     assert result.verdict == "fail", result.message
 

@@ -1,6 +1,6 @@
 """How much to record in a run that repeats a script to see how it treats its own time limit."""
 
-from collections import Counter
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _EXPECTED_DRAWS = 8  # leaves one chance in 3,000 that a row is never drawn
 _FEWEST_STEPS = 96  # GAE is fitted to consecutive rows, so short rollouts are pooled
 
 
-class AtOwnLimit(Budget):
+class AtOwnLimit(Budget, ABC):
     """Lasts until a row that a time limit cut has been trained on.
 
     With `coinciding`, it also waits for one that terminated on the last allowed step.
@@ -42,8 +42,8 @@ class AtOwnLimit(Budget):
         super().passed_backward()
 
     @property
-    def complete(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def complete(self) -> bool: ...
 
     @property
     def spent(self) -> bool:
@@ -63,7 +63,7 @@ class Replayed(AtOwnLimit):
     def __init__(self, coinciding: bool) -> None:
         super().__init__(coinciding)
         self._taped = 0
-        self._draws: Counter[bool] = Counter()
+        self._draws = dict.fromkeys((False, True), 0.0)
 
     def passed_backward(self) -> None:
         if self.taping and self.recording.backwards:

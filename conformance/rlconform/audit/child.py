@@ -32,9 +32,8 @@ from rlconform.evidence.lazy_compiler import defer_compiler
 from rlconform.findings import Judgement
 from rlconform.own_errors import own_failure
 
-Ending = Literal[
-    "stopped", "finished", "crashed", "waited", "timed out", "broke"
-]  # the last is our own error
+# "broke" is our own error.
+Ending = Literal["stopped", "finished", "crashed", "waited", "timed out", "broke"]
 Limit = Literal["absent", "never trained on", "open"]  # of rows that a time limit cut
 
 ATTEMPT_FILE = "attempt.pickle"
@@ -220,8 +219,9 @@ class _Run:
         cut = experience.truncated & ~experience.terminated & (experience.reset_obs >= 0)
         if not budget:
             trained = experience.env[recording.trained_steps(experience, _PASSES_TO_FIND_ENVIRONMENTS)]
-            idle = np.setdiff1d(experience.env[experience.reset_obs >= 0], trained) if trained.size else []
-            result.idle_environments = frozenset(map(int, idle))
+            if trained.size:
+                running = experience.env[experience.reset_obs >= 0]
+                result.idle_environments = frozenset(map(int, np.setdiff1d(running, trained)))
             result.needs_wider_observations = recording.needs_wider_observations(experience)
         if not cut.any() and (not budget or budget.limits.absent or result.ending == "finished"):
             result.limit = "absent"

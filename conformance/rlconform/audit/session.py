@@ -47,9 +47,8 @@ class Session:
         seed: int = 0,
     ) -> None:
         own = conditions.own_limit
-        self.at_own_limit = budget = own and (Replayed if own.rows == "replayed" else InRollouts)(
-            own.coinciding
-        )
+        kind = InRollouts if own and own.rows == "in rollouts" else Replayed
+        self.at_own_limit = budget = kind(own.coinciding) if own else None
         self.recorder = Recorder(self._have_enough, seed=seed, patience=0 if own else PATIENCE, budget=budget)
         if budget:
             budget.recording = self.recorder.recording
