@@ -25,7 +25,8 @@ def test_each_known_failure_cites_a_reproduction_of_its_clause(library):
     for known in known_failures(library):
         cited = re.findall(r"See (\w+\.py)", known.reason)
         assert cited, known
-        assert all(known.clause in scripts[name] for name in cited), known
+        # A clause that goes unseen accuses nobody, and cites the fault that hides it.
+        assert all(known.clause in scripts[name] or known.verdict == "unchecked" for name in cited), known
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
