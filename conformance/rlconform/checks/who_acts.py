@@ -120,6 +120,9 @@ def _acting_on_tape(run: Run, reading: OffPolicy | None) -> list[Choice]:
         current = [choice for choice in group if lineage.standing(choice.call.weights) == "current"]
         if sum(len(choice.taken) for choice in current) < FEWEST_ACTIONS:
             continue
+        taken = np.concatenate([choice.taken for choice in current])
+        if reading and not np.isin(taken, reading.trained_rows[0]).any():
+            continue  # an evaluation, for all that was seen
         if _lead_to_actions(run, current):
             return current
         if reading and not (pushed and pushed.asked) and _near_greedy(reading, current):

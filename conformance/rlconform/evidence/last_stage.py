@@ -62,12 +62,20 @@ class LastStage:
     def hurrying(self) -> bool:
         return self._steps >= max(ACTIONS, 2 * self._environments)
 
+    @property
+    def _asks_replay(self) -> bool:
+        return self._awaits_rows or bool(self._chosen and not self._push.seen.replayed)
+
+    @property
+    def _awaits_rows(self) -> bool:
+        return self._draws is not None and not self._draws.new_rows_kept
+
     def linear(self, linear: Callable[..., Tensor], x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         rows = beneath_vmap(x)[0].numel() // max(1, x.shape[-1])
         if rows <= self._environments and matrix.ndim == 2:
             return self._push.pushed(beneath_vmap(matrix)[0], linear(x, matrix, bias), rows)
         observed = x.shape[-1] == self._experience.observations.shape[1]
-        if self._reads_batches and observed and torch.is_grad_enabled():
+        if self._asks_replay and observed and torch.is_grad_enabled():
             self._drew(beneath_vmap(x)[0])
         if not self.hurrying or x.ndim < 2 or matrix.ndim < 2:
             return linear(x, matrix, bias)
@@ -99,8 +107,7 @@ class LastStage:
         seen.waited_out = seen.in_vain >= self._patience
         if seen.waited_out or self._steps >= _IDLE_SHARE * max(self._patience, _SHORT_WAIT):
             return True
-        awaits_rows = self._draws and not self._draws.new_rows_kept and seen.steps < LONG_LAG
-        return not (awaits_rows or self._awaits_policy())
+        return not ((self._awaits_rows and seen.steps < LONG_LAG) or self._awaits_policy())
 
     def _awaits_policy(self) -> bool:
         seen = self._push.seen

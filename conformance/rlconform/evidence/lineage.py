@@ -28,6 +28,7 @@ class Lineage:
                 initial.setdefault(weight, step.before[weight].tobytes())
                 self._later.add(step.after[weight].tobytes())
         self._initial = set(initial.values())
+        self._first: dict[Weight, np.ndarray] = {}
         self._perturbed: set[Weight] = set()
 
     def standing(self, weights: Sequence[Weight]) -> Standing:
@@ -39,7 +40,9 @@ class Lineage:
         if not matrices or (head := matrices[-1]) in self._trained:
             return "current"
         value = copies[head]
-        if value.tobytes() in self._later or not np.array_equal(value, head.first_value):
+        # A weight that no taped pass used may have been noted before it was initialised.
+        first = self._first.setdefault(head, head.first_value if head.in_network else value)
+        if value.tobytes() in self._later or not np.array_equal(value, first):
             return "current"
         if any(np.array_equal(value, other) for other in self._like(head)):
             return "current"

@@ -68,7 +68,8 @@ class Weights:
     def add(self, tensor: torch.Tensor) -> Weight:
         weight = self._by_identity.get(id(tensor))
         if weight is None:
-            weight = self._by_identity[id(tensor)] = Weight(tensor, sample(tensor))
+            with np.errstate(invalid="ignore"):  # a layer that is being built holds any bytes
+                weight = self._by_identity[id(tensor)] = Weight(tensor, sample(tensor))
             self.all.append(weight)
         # `parameter.data = ...` moves a weight to new storage.
         sharing = self._by_storage.setdefault(tensor.untyped_storage(), [])
