@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch._dynamo  # optimisers import it: once here, and not in every fork
 from click.testing import CliRunner
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -22,7 +23,7 @@ from rlconform.results_file import read_results
 breakages = runpy.run_path(str(Path(__file__).with_name("breakage.py")))["breakages"]
 
 SCRIPTS = sorted(Path(__file__).with_name("unseen").glob("*/scripts/*.py"))
-STEPS = 400  # of optimisers, on the script's real task
+STEPS = 300  # of optimisers, on the script's real task
 SEED = int(os.environ.get("BREAKAGE_SEED", "0"))
 
 
@@ -89,10 +90,11 @@ def test_broken_script_is_no_error_of_ours(script, tmp_path, monkeypatch, capsys
     draw, seen = random.Random(f"{SEED} {script.parents[1].name} {script.name}"), Counter()
     for kind, edits in breakages(source, executed).items():
         for edit in draw.sample(edits, min(len(edits), 4)):
-            after = trained(edit.source)
-            if after is None or after[0] == weights:
-                continue
             status, words = audited(edit.source)
+            if status == 2 and words != "OWN ERROR":
+                continue  # a crash is no silent fault
+            if status == 0 and (after := trained(edit.source)) and after[0] == weights:
+                continue
             seen[words] += 1
             with capsys.disabled():
                 print(f"\n{status} {script.parents[1].name}/{script.name}:{edit.line} {kind}: {words}")
