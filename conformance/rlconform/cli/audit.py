@@ -18,7 +18,7 @@ from rlconform.spec import algorithm_named
 from rlconform.verdicts import conclude
 from rlconform.versions import installed_versions
 
-_TIME_LIMIT = 120.0
+_TIME_LIMIT = 300.0
 _SHOWN_LINES = 60
 
 
