@@ -11,7 +11,7 @@ from rlconform.checks.learning import learning_fault, outlasts_any_period
 from rlconform.checks.reading.off_policy import ActorUpdate, OffPolicy, Valuation
 from rlconform.checks.reading.policy_pass import PolicyPass
 from rlconform.checks.reading.regression import Pull
-from rlconform.checks.reading.run import has_gradient
+from rlconform.checks.reading.run import has_gradient, lookup
 from rlconform.checks.reading.steps import applied_gradients
 from rlconform.checks.sheet import Sheet, loss_at, matching
 from rlconform.evidence.recording import Backward
@@ -44,6 +44,7 @@ def check(reading: OffPolicy, sheet: Sheet) -> list[TemperatureUse]:
         actor_gradient.check(reading, update, policy, slope, sheet, at)
     if reading.actor_passes:
         _trained(reading, sheet)
+        _at_next_states(reading, sheet)
     return uses
 
 
@@ -76,6 +77,20 @@ def _trained(reading: OffPolicy, sheet: Sheet) -> None:
             if any(call and call.network in networks for call in reached):
                 message = "the actor is also stepped on a loss that holds no critic's value"
                 sheet.unexplained("actor.objective", message, loss_at(source.place))
+
+
+def _at_next_states(reading: OffPolicy, sheet: Sheet) -> None:
+    """They are nearly the states of the batch, but lack each episode's first and include its last."""
+    run, update = reading.run, reading.actor_updates[-1]
+    obs = run.obs(update.valuation.calls[0])
+    nearest = min(reading.critic_updates, key=lambda one: abs(one.backward.time - update.backward.time))
+    after = lookup(run.experience.next_obs, nearest.steps)
+    if len(after) == len(obs) and ((after == obs) & (obs >= 0)).mean() > 0.9:
+        diagnosis, at = (
+            "This matches passing `next_obs` where `obs` was meant.",
+            loss_at(update.backward.place),
+        )
+        sheet.failed("actor.objective", "the actor is trained at s′, not at s", diagnosis, at, advisory=True)
 
 
 def _valued_action(reading: OffPolicy, valuation: Valuation, sheet: Sheet, at: str) -> None:

@@ -11,6 +11,7 @@ from rlconform.checks.reading.bootstrap import Explanation, Lesson
 from rlconform.checks.reading.rewards import clip_diagnosis, displacements, drifts_like_normalisation
 from rlconform.checks.reading.run import Run, lookup
 from rlconform.checks.reading.target_rows import Rows, gamma_of
+from rlconform.checks.reading.variety import of_each_kind
 from rlconform.checks.return_clip import check_clip
 from rlconform.checks.sheet import Sheet, apart, close, count_of, example, loss_at, matching, number
 from rlconform.evidence.graph import upstream
@@ -30,13 +31,15 @@ def check(run: Run, lessons: list[Lesson], sheet: Sheet) -> Rows | None:
         and not (rows.differs_from(rows.reward + rows.bootstrap) & rows.ordinary).any()
     )
     odd = [lesson for lesson in readable if not lesson.explanation]
-    if any(_broadcast(lesson, sheet) for lesson in odd[:1] + ([] if sound else lessons[:1])):
+    # A broadcast gives every row one target, which leaves nothing to solve for.
+    suspects = [lesson for lesson in lessons if not (sound and lesson.readable and lesson.explanation)]
+    if any(_broadcast(lesson, sheet) for lesson in of_each_kind(suspects)):
         sheet.unchecked(_CLAUSES, "rows are mixed by a broadcast, so no row has a target of its own")
         return None
     if readable and _minimum_of_batch(readable[0], rows, sheet):
         sheet.unchecked(_CLAUSES, "no row bootstraps from its own next value")
         return None
-    if not readable:
+    if not readable or {one.critic for one in lessons} - {one.critic for one in readable}:
         sheet.unchecked(_CLAUSES, "no batch held enough distinct, identifiable rows to solve for the target")
         return None
     at = readable[0].update.location
@@ -293,6 +296,8 @@ def _twins_disagree(explained: list[tuple[Lesson, Explanation]]) -> tuple[float,
 
 
 def _explain_wrong_rewards(run: Run, rows: Rows, expected: np.ndarray, n: int, sheet: Sheet, at: str) -> bool:
+    if sheet.broken("critic.loss"):
+        return False  # the rows are read from where the critic is regressed
     among, tolerance = rows.ordinary, rows.tolerance.max()
     wrong, used = rows.differs_from(expected) & among, rows.target - rows.bootstrap
     seen = f"{count_of(wrong, among)} mid-episode rows; {example(wrong, expected, rows.target)}"

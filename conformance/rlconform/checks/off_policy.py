@@ -168,6 +168,8 @@ def excuse_consequences(sheet: Sheet) -> None:
     sheet.excuse("policy.acts", "explore.noise")
     sheet.excuse("critic.all-trained", "sync.period", "target.bellman", "actor.objective")
     sheet.excuse("target.networks", "critic.all-trained")
+    sheet.excuse("critic.all-trained", "sync.separate")
+    sheet.excuse("actor.objective", "sync.separate")
     sheet.excuse("actor.isolation", "sync.period")
     sheet.excuse(
         "data.transition", "data.autoreset", "data.final-observation", "data.new-rows", "target.next-action"

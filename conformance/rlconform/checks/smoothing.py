@@ -23,10 +23,11 @@ def noises(reading: OffPolicy) -> list[tuple[PolicyPass, np.ndarray]]:
     if not reading.actor_passes:
         return []
     actor = reading.actor_passes[0]
-    return [
-        (p, p.action.value - actor.greedy(p.calls[0].table(p.heads[0].value)[0]))
-        for p in _choosers(reading, reading.critic_updates)
-    ]
+    return [(p, p.action.value - _noiseless(p, actor)) for p in _choosers(reading, reading.critic_updates)]
+
+
+def _noiseless(policy: PolicyPass, actor: PolicyPass) -> np.ndarray:
+    return actor.greedy(policy.calls[0].table(policy.heads[0].value)[0])
 
 
 def _choosers(reading: OffPolicy, updates: list[CriticUpdate]) -> list[PolicyPass]:
@@ -57,7 +58,8 @@ def check(reading: OffPolicy, sheet: Sheet) -> None:
     inside = np.abs(actions - (high + low) / 2) < (1 - 1e-4) * half
     policies = _choosers(reading, of_each_kind(reading.critic_updates))
     problems = _missing(noise, inside) or _dependence(batches)
-    for message, diagnosis in (*problems, *(each for one in policies for each in _bounds(one, low, high))):
+    problems += [each for one in policies for each in _bounds(one, low, high)]
+    for message, diagnosis in problems or [each for one in policies for each in _centre(one, actor, half)]:
         sheet.failed(_CLAUSE, message, diagnosis, at)
     for policy in [] if sheet.broken(_CLAUSE) else policies:
         _size(policy, noise, half, told, sheet, at)
@@ -130,11 +132,25 @@ def _dependence(batches: list[np.ndarray]) -> list[tuple[str, str]]:
         message = "consecutive updates get the same noise"
         problems.append((message, matching({"drawing the noise once": all(repeats)})))
     elif biased.any():
-        uniform = noise.min() > -_NO_NOISE and close(np.median(noise), 2 * np.quantile(noise, 0.25), 0.2)
+        uniform = (
+            noise.min() > -_NO_NOISE
+            and np.median(noise) > _NO_NOISE
+            and close(np.median(noise), 2 * np.quantile(noise, 0.25), 0.2)
+        )
         mean = noise.mean(0)[biased.argmax()]
         message = f"the noise has mean {number(mean)} of half the range"
         problems.append((message, matching({"`rand` in place of `randn`": uniform})))
     return problems
+
+
+def _centre(policy: PolicyPass, actor: PolicyPass, half: np.ndarray) -> list[tuple[str, str]]:
+    """With Gaussian draws of zero, nothing may be left but the action."""
+    if not policy.noises or not all(node.name.startswith("randn") for node in policy.noises):
+        return []
+    quiet = policy.actions({node: np.zeros(node.value.shape) for node in policy.noises})
+    gap = np.abs(quiet - _noiseless(policy, actor))
+    message = f"with no noise drawn, a′ is still up to {number(gap.max())} from the target actor's action"
+    return [(message, "")] if (gap > 1e-4 * np.abs(half)).any() else []
 
 
 def _extremes(policy: PolicyPass, head: float) -> np.ndarray:

@@ -157,6 +157,14 @@ def _loss(reading: OffPolicy, weight: Weight, backward: Backward, sheet: Sheet) 
             "temperature.loss temperature.target", "log π reaches the temperature's loss outside torch"
         )
         return
+    if _is_part_of_action(reading, log_prob):
+        sheet.failed(
+            "temperature.loss",
+            "α's loss holds the action, or what it is drawn from, in place of log π",
+            at=at,
+        )
+        sheet.unchecked("temperature.target", "cannot be judged while temperature.loss fails")
+        return
     replay = Replay(backward.losses, [*nodes, log_prob])
 
     def gradient(value: float, log_probs: np.ndarray) -> float:
@@ -197,6 +205,14 @@ def _loss(reading: OffPolicy, weight: Weight, backward: Backward, sheet: Sheet) 
         sheet.unchecked("temperature.target", "cannot be judged while temperature.loss fails")
     else:
         _target(reading, float(bases[0] / slopes[0]), sheet, at)
+
+
+def _is_part_of_action(reading: OffPolicy, node: Node) -> bool:
+    """By line and operation, since the temperature may have a pass of the policy to itself."""
+    valuations = [update.valuation for update in reading.actor_updates[:1]]
+    drawing = {(n.line, n.name) for v in valuations if v.policy for n in upstream([v.policy.source])}
+    scoring = {(v.log_prob.line, v.log_prob.name) for v in valuations if v.log_prob}
+    return (node.line, node.name) in drawing - scoring
 
 
 def _cause(gradient_at: Callable[[float], float]) -> str:

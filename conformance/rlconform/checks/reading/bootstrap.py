@@ -13,6 +13,7 @@ from rlconform.checks.reading.fitting import Fit, columns, consensus, enough_row
 from rlconform.checks.reading.off_policy import CriticUpdate, Valuation, is_critic
 from rlconform.checks.reading.run import Run, lookup
 from rlconform.evidence.graph import Call, calls_behind
+from rlconform.evidence.recording import Backward
 
 _LONGEST_SPAN = 32
 _ROUNDING = 4e-6  # of the largest term: some tens of float32 roundings
@@ -117,6 +118,10 @@ class Lesson:
         self.ordinary = self.known & self.valued & lookup(experience.ordinary, self.span.last, False)
         largest = np.abs(update.bootstrap.values).max() if update.bootstrap else 0.0
         self.tolerance = _ROUNDING * max(np.abs(target[self.known]).max(initial=0), largest, 1e-3)
+
+    @property
+    def backward(self) -> Backward:
+        return self.update.backward
 
     def _per_row(self, values: np.ndarray) -> np.ndarray:
         return values if self._sources is None else values @ self._sources.T
