@@ -218,8 +218,13 @@ def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
             )
         elif noisy.any():
             sheet.unchecked("explore.noise", "too few of the actor's actions had noise")
-        else:
+        elif "exploration_noise" in run.told or _draws_inside(reading):
             sheet.inapplicable("explore.noise", "the actor's actions reach the environment without noise")
+        else:  # it may be meant, or be noise on the actor's own weights
+            message = (
+                f"all {len(steps)} actions were the deterministic actor's own, with no noise to explore by"
+            )
+            sheet.failed("explore.noise", message, at=run.stepped_at, advisory=True)
         return None
     steps, noise, greedy = steps[noisy], noise[noisy], greedy[noisy]
     row_of = {step: row for row, step in enumerate(steps)}
@@ -265,6 +270,11 @@ def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
             f"the noise on {len(noise)} actions has mean {number(noise.mean())}, within chance of zero",
         )
     return Noise(float(np.sqrt(np.square(noise).mean(0)).max()), correlated)
+
+
+def _draws_inside(reading: OffPolicy) -> bool:
+    actor = reading.actor_passes[0].calls[0].network
+    return any(call.training_mode for call in reading.run.calls if call.network == actor)
 
 
 def _noise(reading: OffPolicy, mapping: ActionMap) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
