@@ -97,13 +97,13 @@ class Learner:
                 self.update(step)
 
 
-def judged(learner, steps=None, patience=PATIENCE):
+def judged(learner, steps=None, patience=PATIENCE, clauses=CLAUSES):
     torch.manual_seed(0)
     recorder = Recorder(budget=Budget(taped_passes=24, acting_steps=44), patience=patience)
     with recorder, suppress(SeenEnough):
         learner(lambda: recorder.probe(spaces.Box(-9, 9, (8,)), spaces.Box(-1, 1, (2,)))).train(steps)
         recorder.recording.finished = True
-    return {each.clause: each for each in judge(recorder.recording).findings if each.clause in CLAUSES}
+    return {each.clause: each for each in judge(recorder.recording).findings if each.clause in clauses}
 
 
 def not_passed(findings):
@@ -251,6 +251,16 @@ class EvaluatedOnlyInPlace(Learner):
 @pytest.mark.parametrize("learner", [EvaluatedOnly, EvaluatedOnlyInPlace])
 def test_acting_in_evaluation_alone_does_not_count(learner):
     assert judged(learner, steps=300)["policy.acts"].verdict == "fail"
+
+
+class NeverExplores(Learner):
+    def noise(self):
+        return 0
+
+
+def test_an_actor_without_noise_fails_a_should():
+    finding = judged(NeverExplores, clauses={"explore.noise"})["explore.noise"]
+    assert (finding.verdict, finding.advisory) == ("fail", True)
 
 
 class StaleWorker(Learner):

@@ -46,7 +46,8 @@ def _pairs(reading: OffPolicy) -> tuple[list[Pair], list[Call]]:
     pairs = pair_up(run, "critic", targets, trained)
     valuations = (one for u in reading.critic_updates if u.bootstrap for one in u.bootstrap.by_action)
     passes = {call.network: call for valuation in valuations for call in policy_calls(valuation)}
-    choosers = [call for call in passes.values() if not set(call.weights) <= reading.actor_weights]
+    online = reading.actor_weights | reading.critic_weights  # under CQL's soft maximum, Q looks like logits
+    choosers = [call for call in passes.values() if not set(call.weights) <= online]
     actors = {
         call.network: call
         for call in run.calls
