@@ -108,6 +108,7 @@ WRONG = {
         MUST,
     ),
     "a log-std outside the optimiser": ([("(), log_std]", "()]")], "ppo.clip", SHOULD),
+    "a clip that ends below 1": ([("0.8, 1.2", "0.8, 0.8"), STANDARDISED], "ppo.clip", MUST),
     "no trace": ([("GAMMA * LAMBDA", "0")], "gae.recursion", SHOULD),
     "one reward of each rollout doubled": (
         [

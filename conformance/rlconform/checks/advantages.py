@@ -64,7 +64,7 @@ def _end_unseen(rounds: list[Round], judged: list[Rollout]) -> bool:
 
 def _check_rollouts(rollouts: list[Rollout], earlier: np.ndarray, sheet: Sheet) -> None:
     at = loss_at(rollouts[0].rounds[0].minibatches[0].backward.place)
-    readings = [(rollout, recursion) for rollout in rollouts if (recursion := _reading(rollout))]
+    readings = [(rollout, recursion) for rollout in rollouts if (recursion := _reading(rollout, sheet))]
     if readings:
         _judge(*max(readings, key=lambda reading: reading[1].share), earlier, sheet, at)
         return
@@ -81,8 +81,8 @@ def _check_rollouts(rollouts: list[Rollout], earlier: np.ndarray, sheet: Sheet) 
         if not alignment.stray:
             _judge(rollout, of_targets, earlier, sheet, at)
             return
-        # Faulty episode ends show in a reward-to-go, and explain unreadable advantages.
-        if abs(of_targets.trace) >= _NO_TRACE and aside.broken("gae.terminal", "gae.episode-cut"):
+        # Faulty episode ends show in the targets, and explain unreadable advantages.
+        if aside.broken("gae.terminal", "gae.episode-cut"):
             Boundaries(rollout, of_targets, earlier, sheet, at).check()
         else:
             alignment.report(sheet, at)
@@ -97,7 +97,7 @@ def _says_nothing_of_lambda(of_targets: Recursion) -> bool:
     return close(of_targets.trace, of_targets.gamma) or abs(of_targets.trace) < _NO_TRACE
 
 
-def _reading(rollout: Rollout) -> Recursion | None:
+def _reading(rollout: Rollout, sheet: Sheet) -> Recursion | None:
     """The recursion of the advantages in the loss, read by the surest way that is open."""
     residuals = rollout.targets - rollout.value
     if of_targets := rollout.explain(residuals):
@@ -107,6 +107,8 @@ def _reading(rollout: Rollout) -> Recursion | None:
             summed = Errors(rollout, of_targets, rollout.inner | rollout.ends).as_used()
             if np.isfinite(summed.advantages).mean() > 0.9 and rollout.maps(summed.advantages) is not None:
                 return summed
+    if sheet.broken("ppo.clip"):
+        return None  # the loss's slope is then no advantage
     found = rollout.explain(rollout.used)
     if found and found.share == 1:
         return found
@@ -125,7 +127,7 @@ def _judge(rollout: Rollout, recursion: Recursion, earlier: np.ndarray, sheet: S
         boundaries.check()
     errors = Errors(rollout, recursion, boundaries.sound)
     check_returns(errors, sheet)
-    alignment = Alignment(errors)
+    alignment = Alignment(errors, right_targets=not sheet.broken("gae.returns"))
     if alignment.report(sheet, at):
         check_normalisation(alignment, sheet, at)
 
@@ -154,7 +156,7 @@ def _parameters(rollout: Rollout, recursion: Recursion, sheet: Sheet, at: str) -
     if recursion.reward_scale < 1e-4:
         sheet.failed(
             "gae.recursion",
-            f"the reward enters the advantage with weight {number(recursion.reward_scale)}",
+            f"the reward enters the advantage with weight {number(round(recursion.reward_scale, 6))}",
             at=at,
         )
     elif not (1e-4 < gamma < 1 + 1e-4 and -1e-4 < lam < 1 + 1e-4):
@@ -199,6 +201,13 @@ def _diagnose(rollout: Rollout, sheet: Sheet, at: str) -> None:
         residuals if np.isfinite(residuals).sum() > 16 and np.nanstd(rollout.targets) > 1e-6 else rollout.used
     )
     rows = rollout.inner & np.isfinite(values + rollout.after(values))
+    if values is rollout.used and sheet.broken("ppo.clip"):
+        return
+    if rows.any() and np.abs(values[rows]).max() < ROUNDING:
+        sheet.failed(
+            "gae.recursion", f"the advantage is zero on all {int(rows.sum())} mid-episode rows", at=at
+        )
+        return
     usual = [np.ones(len(values)), rollout.next_value, rollout.value]
     guesses = [
         ("data.transition", f"the reward of {d.description}", [*usual, d.rewards, rollout.after(values)])
@@ -215,7 +224,8 @@ def _diagnose(rollout: Rollout, sheet: Sheet, at: str) -> None:
     for clause, name, features in guesses:
         table = columns(*features)
         usable = rows & np.isfinite(table).all(1)
-        if exact_fit(table[usable], values[usable], ROUNDING * np.nanmax(np.abs(values))):
+        fit = exact_fit(table[usable], values[usable], ROUNDING * np.nanmax(np.abs(values)))
+        if fit and abs(fit.coefficients[3]) > 1e-4:  # the reward's
             sheet.failed(
                 clause,
                 "the advantages do not follow A = δ + γλ·A′",

@@ -29,7 +29,9 @@ class Weighting:
 
 
 class Alignment:
-    def __init__(self, errors: Errors) -> None:
+    def __init__(self, errors: Errors, *, right_targets: bool = True) -> None:
+        """Of `right_targets`, what the present V leaves is an advantage too."""
+        self._right_targets = right_targets
         self.errors, self.rollout = errors, errors.rollout
         self.weightings: dict[Round, list[Weighting]] = {}
         self.stray: tuple[Round, Minibatch] | None = None  # the first that is weighted by something else
@@ -70,7 +72,7 @@ class Alignment:
         errors, rollout = self.errors, self.rollout
         yield latest
         for value, next_value in errors.newer_values(current, minibatch.backward.time):
-            if np.isfinite(rollout.targets).any():
+            if self._right_targets and np.isfinite(rollout.targets).any():
                 yield rollout.targets - rollout.value - value
             yield errors.recursion.advantages + errors.change(value, next_value, errors.recursion.trace)
 

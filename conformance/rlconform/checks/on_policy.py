@@ -120,5 +120,5 @@ def _none_left_out(
     left = [w for w in dict.fromkeys(weights) if w in backward.accumulated and w not in held]
     if held and left:
         shapes = ", ".join(str(tuple(weight.tensor.shape)) for weight in left)
-        message = f"the loss gives a gradient to weights that no optimiser holds, of shape {shapes}"
+        message = f"the loss gives a gradient to weights that no optimiser steps, of shape {shapes}"
         sheet.failed(clause, message, at=loss_at(backward.place), advisory=True)

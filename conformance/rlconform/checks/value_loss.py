@@ -76,9 +76,7 @@ def _check_one(current: Round, update: ValueUpdate, sheet: Sheet) -> None:
     elif run.recording.optimiser_steps and (
         not run.steps_moving(update.call.weights[-1:]) or climbs(run, update.call.weights[-2:])
     ):
-        held = any(update.call.weights[-1] in step.held for step in run.recording.optimiser_steps)
-        diagnosis = matching({"leaving it out of the optimiser": not held})
-        sheet.failed(_CLAUSE, "no optimiser step moves the value network down its loss", diagnosis, at)
+        sheet.failed(_CLAUSE, "no optimiser step moves the value network down its loss", at=at)
     sheet.passed(_CLAUSE, "each V(s) is pulled towards its own row's target")
 
 
