@@ -109,6 +109,14 @@ WRONG = {
     ),
     "a log-std outside the optimiser": ([("(), log_std]", "()]")], "ppo.clip", SHOULD),
     "a clip that ends below 1": ([("0.8, 1.2", "0.8, 0.8"), STANDARDISED], "ppo.clip", MUST),
+    "an entropy penalty from a second pass": (
+        [
+            ("Normal(actor(obs), log_std.exp())", "Normal((out := actor(obs)), (out / 4).exp())"),
+            ("- objective)", "- objective + 0.01 * policy(obs[rows]).entropy().sum(-1).mean())"),
+        ],
+        "ppo.entropy",
+        MUST,
+    ),
     "no trace": ([("GAMMA * LAMBDA", "0")], "gae.recursion", SHOULD),
     "one reward of each rollout doubled": (
         [

@@ -34,7 +34,10 @@ def _check_one(minibatch: Minibatch, sampler: Sampler | None, sheet: Sheet) -> N
     behind = reached_by_gradient(backward)
     free = [node for node in behind if node.weight in minibatch.free_weights]
     redrawn = list({origin for node in behind for origin in node.origins if origin.kind == "noise"})
-    inputs = [*heads, *free, *redrawn, *minibatch.ratios]
+    if not all(minibatch.run.same_rows(*pair) for pair in minibatch.repeats.items()):
+        sheet.unchecked("ppo.entropy", "the loss also trains the policy on other rows than the ratio's")
+        return
+    inputs = [*heads, *(call.head for call in minibatch.repeats), *free, *redrawn, *minibatch.ratios]
     given = _varied_outputs(minibatch, redrawn) | minibatch.given(1.0)
     seen = _per_row(minibatch, free, Replay(backward.losses, inputs).gradients(given, backward.seeds))
     if not seen.any():
@@ -108,7 +111,13 @@ def _varied_outputs(minibatch: Minibatch, redrawn: list[Node]) -> dict[Node, np.
         np.resize(random.normal(0, 0.4, (1 if redrawn else _PATTERNS, call.width)), call.head.value.shape)
         for call in minibatch.calls
     ]
-    given = {call.head: output for call, output in zip(minibatch.calls, outputs, strict=True)}
+    given: dict[Node, np.ndarray] = {
+        call.head: output for call, output in zip(minibatch.calls, outputs, strict=True)
+    }
+    given |= {
+        again.head: given[call.head].reshape(again.head.value.shape)
+        for again, call in minibatch.repeats.items()
+    }
     return given | {
         node: np.full(node.value.shape, _DRAW) for node in redrawn if node.name.startswith("randn")
     }
@@ -123,7 +132,11 @@ def _squashed_surprise(gaussian: Distribution) -> torch.Tensor:
 def _per_row(minibatch: Minibatch, free: list[Node], gradients: dict[Node, np.ndarray]) -> np.ndarray:
     """The gradients at each row's outputs and at the free weights, as if each row were the whole loss."""
     counted = np.isfinite(minibatch.advantages)
-    rows = [call.table(gradients[call.head])[0, counted] / minibatch.row_weight for call in minibatch.calls]
+    tables = {call: call.table(gradients[call.head])[0] for call in minibatch.calls}
+    for again, call in minibatch.repeats.items():
+        if again.head in gradients:
+            tables[call] = tables[call] + again.table(gradients[again.head])[0]
+    rows = [table[counted] / minibatch.row_weight for table in tables.values()]
     averaged = close(minibatch.row_weight * len(counted), 1)
     summed = 1 if averaged else minibatch.row_weight * counted.sum()
     weights = [

@@ -111,7 +111,7 @@ def _first_stray(
             continue
         newer = [*renewed_at.get(update.round, ()), *errors.newer_values(update.round, update.time)]
         for moved in newer:
-            expected = form.expected + moved[0] + errors.change(*moved, form.decay)
+            expected = form.expected + moved[0] + errors.change(moved[0], moved[1], form.decay)
             if holds(expected):
                 latest[update.round] = expected
                 break

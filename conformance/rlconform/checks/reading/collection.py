@@ -59,13 +59,21 @@ class Collection:
         for step, acting in self.round.acting_calls.items():
             for call, _ in acting if step in trained else ():
                 if call not in read:
-                    alike = [other for other, _ in acting if other.inputs == call.inputs]
-                    read[call] = Sampler.of(alike, self.run.action_size)
+                    read[call] = Sampler.of(
+                        self._beside(call, [other for other, _ in acting]), self.run.action_size
+                    )
             for call, row in reversed(acting if step in trained else ()):
                 if sampler := read[call]:
                     found[sampler].append((step, row))
                     break
         return found or self._choices_outside_torch(trained)
+
+    def _beside(self, call: Call, acting: list[Call]) -> list[Call]:
+        """The heads of one pass, and of the other networks where the policy is made of several."""
+        policy = {each.network for each in self.round.minibatches[0].calls}
+        latest = {each.network: each for each in acting if {each.network, call.network} <= policy}
+        same_pass = {each.network: each for each in acting if each.inputs == call.inputs}
+        return list((latest | same_pass).values())
 
     def _choices_outside_torch(self, trained: set[int]) -> dict[Sampler, list[tuple[int, int]]]:
         chosen = defaultdict(list)

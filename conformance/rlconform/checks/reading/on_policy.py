@@ -36,6 +36,13 @@ class Minibatch:
         return [call for call in behind if call.head in self.backward.gradients] or behind[-1:]
 
     @cached_property
+    def repeats(self) -> dict[Call, Call]:
+        """Further passes of the policy that the loss trains, each with the ratio's pass of that network."""
+        own = {call.network: call for call in self.calls}
+        trained = (call for call in loss_calls(self.backward) if call.head in self.backward.gradients)
+        return {call: own[call.network] for call in trained if call.network in own and call not in self.calls}
+
+    @cached_property
     def obs(self) -> np.ndarray:
         return self.run.obs(self.calls[0])
 
@@ -279,11 +286,11 @@ def rounds_of(run: Run) -> list[Round]:
         current.end = backward.time
         if minibatch:
             current.minibatches.append(minibatch)
-        policy = list(calls_behind(minibatch.ratios[0])) if minibatch else []
+        policy = {call.network for call in calls_behind(minibatch.ratios[0])} if minibatch else set()
         values = [
             c
             for c in loss_calls(backward)
-            if c.width == 1 and c not in policy and c.head in backward.gradients and run.rows(c)
+            if c.width == 1 and c.network not in policy and c.head in backward.gradients and run.rows(c)
         ]
         if values:
             own = [call for call in values if minibatch and np.array_equal(run.obs(call), minibatch.obs)]
