@@ -35,6 +35,7 @@ while True:
         (STEPPING + "for _ in range(30): play()", "finished", "never trained: it took 30 environment steps"),
         (STEPPING + "import os; play(); os._exit(0)", "finished", "never trained"),
         (SUPERVISED, "stopped", "optimiser steps but never used an environment"),
+        (STEPPING + SUPERVISED.replace("weight.sum().backward()", "play()"), "stopped", "no loss was seen"),
         (STEPPING + "import sys; sys.modules['jax'] = sys\nwhile True: play()", "stopped", "uses JAX"),
         ("\nwhile not input('Seed? '): pass", "waited", "waits for input at train.py:2"),
         ("import sys\nwhile not sys.stdin.readline(): pass", "waited", "waits for input at train.py:2"),

@@ -55,5 +55,5 @@ def test_a_right_variant_passes_the_main_recorded_run(variant):
     algorithm = variant.algorithms[0]
     main = [trial for trial in trials_for(algorithm) if trial.name == "training"]
     judgement = judge_adapter(adapter_for(algorithm, None, variant), algorithm, trials=main)
-    assert [each for each in judgement.findings if each.verdict not in ("pass", "unchecked")] == []
+    assert [each for each in judgement.findings if each.objects] == []
     assert sum(each.verdict == "pass" for each in judgement.findings) >= 15

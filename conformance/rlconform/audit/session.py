@@ -28,7 +28,7 @@ FEW_UPDATES = 50  # optimiser steps; on fewer, a stale gradient or a still targe
 
 _OTHER_FRAMEWORKS = {"jax": "JAX", "keras": "Keras", "tensorflow": "TensorFlow"}
 # Past these, going on would only use up the time limit.
-_UPDATES_WITHOUT_ENVIRONMENT = 2000
+_UPDATES_IN_VAIN = 2000
 _STEPS_WITHOUT_NETWORK = 1000
 
 
@@ -125,6 +125,10 @@ class Session:
             )
         if self.updates and not self.recorder.recording.updates:
             return "The code trains in another thread than the one it started in, which cannot be recorded."
+        if steps and self.updates and not self.recorder.recording.backwards:
+            return (
+                f"The code took {self.updates:,} optimiser steps, and no loss was seen being differentiated."
+            )
         if self.has_own_data or (steps and (self.updates or self.recorder.recording.backwards)):
             return ""
         if steps:
@@ -147,7 +151,7 @@ class Session:
 
     def _after_update(self, *_: object) -> None:
         self.updates += 1
-        self._enough |= self.updates == _UPDATES_WITHOUT_ENVIRONMENT and bool(self._nothing_to_judge())
+        self._enough |= self.updates == _UPDATES_IN_VAIN and bool(self._nothing_to_judge())
         self._stop_if_enough()
 
     def _after_environment_step(self) -> None:
