@@ -12,6 +12,7 @@ _CLAUSE = "policy.std-range"
 _FAR = 60.0
 _LOG_RANGE = (-30.0, 10.0)  # well beyond any range in use; an unbounded exp reaches ±60
 _USUAL_CEILING = 5.01  # of log σ; far past where tanh leaves a policy nothing but its two bounds
+_LOWEST_CEILING = -3.0  # of log σ; beneath it no policy can reach the usual entropy of −1 for each dimension
 
 
 def check_range(
@@ -49,6 +50,8 @@ def check_range(
                 {"a rescaling that overshoots its upper bound": not np.allclose(high / low, np.e)}
             )
             sheet.failed(_CLAUSE, f"{span}; the usual ceiling is e² = 7.4", diagnosis, at, advisory=True)
+        if sheet.algorithm == "sac" and max(highest.max(), lowest.max()) < np.exp(_LOWEST_CEILING):
+            sheet.failed(_CLAUSE, f"{span}, too little to explore with", at=at, advisory=True)
         sheet.passed(_CLAUSE, span)
         return (
             "softplus"
