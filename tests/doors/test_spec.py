@@ -31,6 +31,7 @@ def test_a_page_cites_the_paper_and_shows_a_worked_case(cli):
 def test_a_family_or_an_algorithm_lists_its_clauses(cli):
     assert [line.split()[0] for line in cli("explain", "optim").output.splitlines()] == [
         "optim.fresh-gradients",
+        "optim.state",
         "optim.clip",
     ]
     assert "gae.recursion" in cli("explain", "PPO").output and "gae." not in cli("explain", "sac").output

@@ -218,7 +218,7 @@ def check_noise(reading: OffPolicy, sheet: Sheet) -> Noise | None:
             )
         elif noisy.any():
             sheet.unchecked("explore.noise", "too few of the actor's actions had noise")
-        elif "exploration_noise" in run.told or _draws_inside(reading):
+        elif run.told or _draws_inside(reading):
             sheet.inapplicable("explore.noise", "the actor's actions reach the environment without noise")
         else:  # it may be meant, or be noise on the actor's own weights
             message = (

@@ -331,7 +331,9 @@ def _explain_wrong_rewards(run: Run, rows: Rows, expected: np.ndarray, n: int, s
         sheet.failed(
             "data.transition", message, "This matches storing rewards in an integer array.", run.stepped_at
         )
-    elif shifted or ((np.abs(nearest - used[wrong][:200]) < tolerance).mean() > 0.9 and np.ptp(nearest) > 0):
+    elif shifted or (
+        (np.abs(nearest - used[wrong][:200]) < tolerance).mean() > 0.9 and np.ptp(np.abs(nearest)) > 0
+    ):
         diagnosis = f"This matches storing the reward of {shifted[0]}." if shifted else ""
         sheet.failed(
             "data.transition", f"the reward belongs to another step on {seen}", diagnosis, run.stepped_at

@@ -272,12 +272,19 @@ class Boundaries:
         gaps = np.abs(excess[:, None] - self.recursion.trace * self.earlier)
         return bool((np.fmin.reduce(gaps, axis=1, initial=np.inf) <= self.tolerance).all())
 
+    def _lost_in_normalisation(self, among: np.ndarray) -> bool:
+        doubtful = among & ~self.holds("final", False)
+        unvalued = np.isnan(self.rollout.next_value[doubtful]).all()
+        return bool(unvalued and self.sheet.dialect.get("observations") == "normalised")
+
     def _rollout_end(self, among: np.ndarray) -> None:
         found = self.explanation(among, "final")
         if among.any() and found is None and self._carried_over(among):
             message = f"an earlier rollout flows into {self._seen(among, 'final', 'last')}"
             diagnosis = "This matches a running advantage that is not set to zero for each rollout."
             self.sheet.failed("gae.recursion", message, diagnosis, self.at)
+        elif among.any() and found is None and self._lost_in_normalisation(among):
+            self.sheet.unchecked("gae.truncation", "the observation after a rollout could not be identified")
         elif among.any() and found != ("final", False):
             guesses = {
                 "nothing": "bootstrapping nothing there",

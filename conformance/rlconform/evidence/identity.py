@@ -111,7 +111,8 @@ class Identifier:
     def _nearly(self, values: np.ndarray, time: int) -> np.ndarray:
         keys = [row.tobytes() for row in values]
         obs = np.array([self._transformed.get(key, UNKNOWN) for key in keys], dtype=int)
-        if (obs < 0).mean() > 0.1 and np.isfinite(values).all():
+        # In a long episode, a pass on next observations is new in its last row alone.
+        if ((obs < 0).mean() > 0.1 or (obs[-1:] < 0).any()) and np.isfinite(values).all():
             obs = np.where(obs < 0, self._search(values.astype(float), time), obs)
             if (obs < 0).mean() > 0.5:
                 return np.full(len(values), UNKNOWN)
