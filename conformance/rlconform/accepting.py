@@ -42,6 +42,8 @@ def _obstacle(judgement: Judgement, settings: Settings) -> str:
         return judgement.cut_short
     if judgement.algorithm is None:
         return "no algorithm was judged"
+    if judgement.account:
+        return "the run is no algorithm of the spec; name the nearest with --algo"
     declared = settings.known_for(judgement.algorithm)
     for clause, objections in objections_to(judgement).items():
         for each in objections:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from rlconform.results import End, Line, Results, Run
+from rlconform.results import End, Line, Results, RunHeader
 from rlconform.runner.checking import Subject, name_of, run_check
 from rlconform.settings import Settings, load_settings
 
@@ -32,7 +32,7 @@ def check(
 def check_with(subject: Subject, settings: Settings) -> Results:
     lines: list[Line] = []
     run_check(subject, settings, lambda *written: lines.extend(written))
-    assert isinstance(lines[0], Run)
+    assert isinstance(lines[0], RunHeader)
     results = Results(lines[0])
     for line in lines:
         results.add(line)

@@ -50,7 +50,7 @@ def raise_if_own(error: BaseException) -> None:
     for frame, _ in traceback.walk_tb(error.__traceback__):
         file = frame.f_code.co_filename
         part = Path(file).relative_to(_SUITE).parts[0] if Path(file).is_relative_to(_SUITE) else ""
-        if part == "checks":  # which never call a subject
+        if part in ("checks", "facts"):  # which never call a subject
             own = True
             break
         if part in ("runner", "trials", "cases"):

@@ -12,12 +12,24 @@ _WORST_LAST: tuple[Outcome, ...] = ("inapplicable", "unchecked", "pass", "unexpl
 
 
 @dataclass(frozen=True)
+class Location:
+    """Where in the subject's code to look."""
+
+    sentence: str = ""  # such as "Loss computed at train.py:212."
+    file: str = ""
+    line: int = 0
+
+
+NOWHERE = Location()
+
+
+@dataclass(frozen=True)
 class Finding:
     clause: str
     verdict: Outcome
     message: str  # what was seen, or why nothing was
     diagnosis: str = ""  # the named fault that reproduces what was seen
-    location: str = ""  # a sentence such as "Loss computed at train.py:212."
+    location: Location = NOWHERE
     advisory: bool = False  # this failure of a MUST clause counts as a failed SHOULD
     # "case": from a worked case or another staged experiment. "nothing": the subject declined the trial.
     basis: Literal["training", "case", "nothing"] = "training"
@@ -32,12 +44,14 @@ class Finding:
 class Judgement:
     """Everything learned about one algorithm of one subject."""
 
-    algorithm: str | None  # None: no algorithm of the spec was recognised, and `summary` says what was seen
+    algorithm: str | None  # None: nothing could be judged, and `summary` says what was seen
     findings: list[Finding] = field(default_factory=list)
     fingerprint: dict[str, Measured] = field(default_factory=dict)
     dialect: dict[str, str] = field(default_factory=dict)
     summary: str = ""
     cut_short: str = ""  # why the run ended before enough was seen; such a run does not conform
+    traits: tuple[str, ...] = ()  # those that it was judged by
+    account: Finding | None = None  # of a run that fits no algorithm: what it is
 
 
 def worst(findings: Iterable[Finding]) -> Finding:

@@ -9,7 +9,7 @@ from rlconform.descriptions import describe_failure, describe_gap
 from rlconform.findings import Finding, Judgement, worst
 from rlconform.own_errors import OWN_FAILURE
 from rlconform.settings import KnownFailure
-from rlconform.spec import CLAUSES
+from rlconform.spec import ALGORITHMS, CLAUSES, Clause
 
 NOT_OBSERVED = "nothing in this run exercised it"
 NOT_TRAINED = "training did not exercise it, and worked cases do not stand in for that"
@@ -57,6 +57,11 @@ def findings_by_clause(judgement: Judgement) -> defaultdict[str, list[Finding]]:
     return findings
 
 
+def binds(clause: Clause, judgement: Judgement) -> bool:
+    row = ALGORITHMS.get(judgement.algorithm or "")
+    return judgement.algorithm is not None and clause.needs <= (row.traits if row else set(judgement.traits))
+
+
 def saw_training(judgement: Judgement) -> bool:
     return any(
         CLAUSES[finding.clause].core and finding.basis == "training" and finding.verdict in ("pass", "fail")
@@ -75,7 +80,7 @@ def objections_to(judgement: Judgement) -> defaultdict[str, list[Objection]]:
                 for each in (front, *front.behind)
                 if each.objects
             ]
-        if clause.core and judgement.algorithm in clause.algorithms:
+        if clause.core and binds(clause, judgement):
             gap = _gap_in_training(clause.id, findings[clause.id])
             objections[clause.id] += [Objection(gap, excusable=trained)] if gap else []
     return objections

@@ -12,7 +12,7 @@ from rlconform.spec import SPEC_VERSION, Level
 
 FORMAT_VERSION = 1
 PIN_PREFIX = "dialect."  # a pinned dialect is reported like a clause of this family
-ALGORITHM_PIN = f"{PIN_PREFIX}algorithm"  # and so is the algorithm that a script was accepted as
+ALGORITHM_PIN = f"{PIN_PREFIX}algorithm"  # and so is a script that is not the algorithm it should be
 
 Verdict = Literal["pass", "fail", "known", "unchecked", "unexplained", "error"]
 GateVerdict = Literal["pass", "fail", "inconclusive"]
@@ -27,7 +27,7 @@ class Status(IntEnum):
     INCONCLUSIVE = 3  # a core clause was not verified, something is unexplained, or the run was cut off
 
 
-class Run(msgspec.Struct, tag="run", frozen=True, kw_only=True):
+class RunHeader(msgspec.Struct, tag="run", frozen=True, kw_only=True):
     """Opens a run."""
 
     format: int = FORMAT_VERSION
@@ -52,6 +52,8 @@ class Result(msgspec.Struct, tag="result", frozen=True, kw_only=True, omit_defau
     message: str
     diagnosis: str = ""
     location: str = ""
+    file: str = ""  # of the line that `location` speaks of, as it is written there
+    line: int = 0
     reason: str = ""  # given with the known failure that covers this clause
     stale: bool = False  # a known failure of this clause is no longer seen
     applies: bool = True  # false on an `unchecked` clause that speaks of something the code does not have
@@ -118,14 +120,14 @@ class End(msgspec.Struct, tag="end", frozen=True, kw_only=True):
     status: int = 0
 
 
-Line = Run | Result | Fingerprint | Gate | Speed | End
+Line = RunHeader | Result | Fingerprint | Gate | Speed | End
 
 
 @dataclass
 class Results:
     """Everything that one run found."""
 
-    run: Run
+    run: RunHeader
     results: list[Result] = field(default_factory=list)
     fingerprints: list[Fingerprint] = field(default_factory=list)
     gates: list[Gate] = field(default_factory=list)

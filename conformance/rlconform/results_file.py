@@ -8,7 +8,7 @@ import msgspec
 
 from rlconform.errors import UsageError
 from rlconform.files import OutputFile, read_text
-from rlconform.results import FORMAT_VERSION, Line, Results, Run
+from rlconform.results import FORMAT_VERSION, Line, Results, RunHeader
 
 MAX_RESULTS_BYTES = 64 * 2**20
 
@@ -38,7 +38,7 @@ def read_results(path: str | os.PathLike[str]) -> list[Results]:
             if is_open and number == len(lines):  # no newline follows: the writer was killed in mid-line
                 break
             raise UsageError(f"{path}, line {number}: not a line of JSON ({error}).") from None
-        if isinstance(line, Run):
+        if isinstance(line, RunHeader):
             runs.append(Results(line))
         elif is_open:
             runs[-1].add(line)

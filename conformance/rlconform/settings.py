@@ -306,7 +306,9 @@ def verified(table: dict[str, Any]) -> Verified:
 
 
 def _pins(algorithm: str, pins: dict[str, str]) -> dict[str, str]:
-    variants = {dialect.id: dialect.variants for dialect in DIALECTS if algorithm in dialect.algorithms}
+    variants = {
+        dialect.id: dialect.variants for dialect in DIALECTS.values() if algorithm in dialect.algorithms
+    }
     pins = {name: variant.lower() for name, variant in _respelt(pins).items()}
     for name, variant in pins.items():
         if name not in variants:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from rlconform.findings import Finding, Judgement, worst
-from rlconform.objections import NOT_OBSERVED, Objection, findings_by_clause, objections_to
+from rlconform.objections import NOT_OBSERVED, Objection, binds, findings_by_clause, objections_to
 from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Fingerprint, Result
 from rlconform.settings import KnownFailure, Settings, Verified
 from rlconform.spec import CLAUSES, Clause
@@ -38,7 +38,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
             [known for known in declared if known.clause == clause.id],
         )
         for clause in CLAUSES.values()
-        if algorithm in clause.algorithms
+        if binds(clause, judgement)
         or (record and clause.id in record.decided)
         or any(seen.objects or seen.verdict == "pass" for seen in findings[clause.id])
     ]
@@ -48,8 +48,7 @@ def conclude(judgement: Judgement, settings: Settings) -> list[Result | Fingerpr
         results = [replace(each, stale=False, reason="", note="") if each.stale else each for each in results]
     elif all(result.verdict != "error" for result in results):
         results = [_held_to(record, result) for result in results]
-        results += _change_of_algorithm(algorithm, settings)
-    return [*results, fingerprint]
+    return [*_identity(algorithm, judgement, settings), *results, fingerprint]
 
 
 def clause_ids(algorithm: str, settings: Settings) -> list[str]:
@@ -78,7 +77,9 @@ def _result(
         required=bool(new) and finding.verdict == "unchecked",
         message=_told_together(finding, deciding),
         diagnosis=finding.diagnosis,
-        location=finding.location,
+        location=finding.location.sentence,
+        file=finding.location.file,
+        line=finding.location.line,
     )
     descriptions = tuple(dict.fromkeys(each.description for each in objections if each.kind == "fail"))
     if descriptions != result.faults:
@@ -151,12 +152,28 @@ def _held_to(record: Verified | None, result: Result) -> Result:
     return result
 
 
-def _change_of_algorithm(algorithm: str, settings: Settings) -> Iterator[Result]:
-    """A TD3 that loses its twin is a sound DDPG, in which none of TD3's own clauses is missed."""
-    accepted = settings.accepted_algorithms
-    if settings.command == "audit" and accepted and algorithm not in accepted:
-        message = f"accepted as {' or '.join(accepted)}, and now recognised as {algorithm}"
-        yield Result(algorithm=algorithm, clause=ALGORITHM_PIN, level="must", verdict="fail", message=message)
+def _identity(algorithm: str, judgement: Judgement, settings: Settings) -> Iterator[Result]:
+    """A TD3 that loses all its guards is a sound DDPG, in which none of TD3's own clauses is missed."""
+    accepted, account = settings.accepted_algorithms, judgement.account
+    whole = not judgement.cut_short and all(finding.verdict != "error" for finding in judgement.findings)
+    result = Result(
+        algorithm=algorithm, clause=ALGORITHM_PIN, level="must", verdict="unexplained", message=""
+    )
+    if account:
+        at = account.location
+        result = replace(
+            result,
+            message=account.message,
+            diagnosis=account.diagnosis,
+            location=at.sentence,
+            file=at.file,
+            line=at.line,
+        )
+    if settings.command == "audit" and whole and accepted and algorithm not in accepted:
+        now = result.message or f"recognised as {algorithm}"
+        yield replace(result, verdict="fail", message=f"accepted as {' or '.join(accepted)}, and now {now}")
+    elif account:
+        yield result
 
 
 def _pin_results(algorithm: str, seen: Mapping[str, str], settings: Settings) -> Iterator[Result]:

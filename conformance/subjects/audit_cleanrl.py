@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from releases import release
 
-from rlconform.results import End, Run, Status
+from rlconform.results import End, RunHeader, Status
 from rlconform.results_file import ResultsWriter, read_results
 
 SETTINGS = Path(__file__).parent / "cleanrl"
@@ -57,7 +57,7 @@ def main(out: ResultsWriter) -> int:
     checkout = Path(os.environ.get("CLEANRL_DIR", ""))
     if not (checkout / "cleanrl" / "ppo.py").is_file():
         reason = "CLEANRL_DIR does not name a checkout of CleanRL"
-        out.write(Run(command="audit", subject="cleanrl", absent=reason), End(status=Status.ERROR))
+        out.write(RunHeader(command="audit", subject="cleanrl", absent=reason), End(status=Status.ERROR))
         print(reason, file=sys.stderr)
         return Status.ERROR
     statuses = [audit(checkout, script, "rlconform.toml", out) for script in SCRIPTS]

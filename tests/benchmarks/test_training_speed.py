@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from rlconform import adapters
-from rlconform.results import End, Run, Speed
+from rlconform.results import End, RunHeader, Speed
 from rlconform.results_file import ResultsWriter, read_results
 from rlconform.subject import Config
 from rlconform.versions import installed_versions
@@ -43,7 +43,7 @@ def one_core():
 def results_file(pytestconfig):
     with ResultsWriter(pytestconfig.rootpath / "reports/runs/speed.jsonl") as writer:
         versions = installed_versions("rlconform", "stable-baselines3", "sbx-rl", "jax", "mujoco")
-        writer.write(Run(command="benchmark", subject="reference", versions=versions))
+        writer.write(RunHeader(command="benchmark", subject="reference", versions=versions))
         yield writer
         writer.write(End())
 

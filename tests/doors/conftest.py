@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from rlconform.cli import main
-from rlconform.results import End, Result, Run
+from rlconform.results import End, Result, RunHeader
 from rlconform.results_file import ResultsWriter
 
 
@@ -89,7 +89,7 @@ def results_file(project):
         ]
         path = project / f"{name}.jsonl"
         with ResultsWriter(path) as writer:
-            writer.write(Run(**{"subject": name, **run}), *results, *lines, *[End()] * complete)
+            writer.write(RunHeader(**{"subject": name, **run}), *results, *lines, *[End()] * complete)
         return path
 
     return write

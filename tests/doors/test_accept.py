@@ -12,7 +12,7 @@ from rlconform import Status, UsageError
 from rlconform.accepting import accept
 from rlconform.findings import Finding, Judgement
 from rlconform.report import junit, markdown, page, wording
-from rlconform.results import End, Results, Run
+from rlconform.results import End, Results, RunHeader
 from rlconform.settings import load_settings
 from rlconform.spec import clauses_for
 from rlconform.verdicts import conclude
@@ -40,7 +40,7 @@ def accepted(*judgements, name="train.py", **options):
 
 
 def run(*judgements, name="train.py", **options):
-    results = Results(Run(subject=name))
+    results = Results(RunHeader(subject=name))
     for judgement in judgements:
         for line in conclude(judgement, settings_of(name, **options)):
             results.add(line)

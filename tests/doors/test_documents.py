@@ -13,7 +13,7 @@ import pytest
 
 import rlconform
 from rlconform.cli.check import check
-from rlconform.results import End, Fingerprint, Gate, Result, Run, Speed
+from rlconform.results import End, Fingerprint, Gate, Result, RunHeader, Speed
 from rlconform.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +53,7 @@ def test_every_option_and_field_is_documented():
     ]
     assert [name for name in options if f"`{name}" not in page("checking")] == []
     fields = [
-        name for line in (Run, Result, Fingerprint, Gate, Speed, End) for name in line.__struct_fields__
+        name for line in (RunHeader, Result, Fingerprint, Gate, Speed, End) for name in line.__struct_fields__
     ]
     assert [name for name in fields if f"`{name}`" not in page("results")] == []
 

@@ -9,7 +9,7 @@ import pytest
 from rlconform import UsageError, read_results
 from rlconform.cli.outputs import Outputs
 from rlconform.files import OutputFile
-from rlconform.results import Result, Run
+from rlconform.results import Result, RunHeader
 
 PASS = Result(algorithm="sac", clause="target.bellman", level="must", verdict="pass", message="")
 
@@ -20,7 +20,7 @@ def names():
 
 def run(subject, *lines):
     with Outputs(Path("out.jsonl"), Path("out.xml")) as outputs:
-        outputs.store(Run(subject=subject), *lines)
+        outputs.store(RunHeader(subject=subject), *lines)
         outputs.finish()
 
 
@@ -73,7 +73,7 @@ def test_runs_that_judge_nothing_keep_the_earlier_results_aside(capsys):
 def test_a_run_with_verdicts_replaces_the_earlier_ones_only_once_it_has_ended():
     run("first", PASS)
     with Outputs(Path("out.jsonl")) as outputs:
-        outputs.store(Run(subject="second"), PASS)
+        outputs.store(RunHeader(subject="second"), PASS)
         assert read_results("out.jsonl.earlier")[0].run.subject == "first"
         outputs.finish()
     assert names() == ["out.jsonl", "out.xml"]

@@ -5,7 +5,7 @@ import pytest
 from rlconform import read_results
 from rlconform.findings import Finding, Judgement
 from rlconform.report import junit, page, wording
-from rlconform.results import End, Fingerprint, Result, Results, Run, Status
+from rlconform.results import End, Fingerprint, Result, Results, RunHeader, Status
 from rlconform.settings import KnownFailure, Settings
 from rlconform.spec import clauses_for
 from rlconform.verdicts import conclude
@@ -24,7 +24,7 @@ def known(**fields):
 
 
 def judged(findings, declared=(), strict=False, algorithm="sac", dialect=None, pins=None):
-    results = Results(Run(subject="subject", strict=strict))
+    results = Results(RunHeader(subject="subject", strict=strict))
     judgement = Judgement(algorithm, list(findings), dialect=dialect or {})
     for line in conclude(judgement, Settings(known=tuple(declared), dialect=pins or {})):
         results.add(line)

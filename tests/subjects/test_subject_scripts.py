@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rlconform.results import End, Result, Run
+from rlconform.results import End, Result, RunHeader
 from rlconform.results_file import ResultsWriter, read_results
 
 SUBJECTS = Path(__file__).parents[2] / "conformance" / "subjects"
@@ -61,7 +61,7 @@ def test_publishing_replaces_the_rerun_library_and_keeps_the_others(subjects, tm
             result = Result(
                 algorithm="sac", clause="sync.period", level="must", verdict=verdict, message="seen"
             )
-            writer.write(Run(subject=Path(path).stem), result, End())
+            writer.write(RunHeader(subject=Path(path).stem), result, End())
 
     write("libraries/kept.jsonl", "pass")
     write("libraries/rerun.jsonl", "pass")

@@ -23,7 +23,7 @@ from rlconform.audit.with_body import PassedOver, can_pass_over, pass_over
 from rlconform.errors import UsageError
 from rlconform.evidence import SeenEnough
 from rlconform.report.terminal import plain
-from rlconform.results import End, Results, Run
+from rlconform.results import End, Results, RunHeader
 from rlconform.settings import load_settings
 from rlconform.spec import algorithm_named
 from rlconform.subject import Arrays
@@ -236,7 +236,7 @@ class _Block:
             for note in session.protection.explain(error) if session.protection else ():
                 error.add_note(note)
             return None
-        run = Run(
+        run = RunHeader(
             command="audit",
             subject="audited block",
             versions=installed_versions(),

@@ -1,11 +1,9 @@
 """One run of a script, from inside the process that runs it. However it ends, it leaves an `Attempt`."""
 
 import io
-import multiprocessing
 import os
 import pickle
 import random
-import signal
 import sys
 import threading
 import time
@@ -28,9 +26,9 @@ from rlconform.audit.protection.servers import Server
 from rlconform.audit.session import Session
 from rlconform.audit.standin import Conditions, Sightings
 from rlconform.evidence.experience import Experience
-from rlconform.evidence.lazy_compiler import defer_compiler
 from rlconform.findings import Judgement
 from rlconform.own_errors import own_failure
+from rlconform.process_groups import end_own_group, end_with
 
 # "broke" is our own error.
 Ending = Literal["stopped", "finished", "crashed", "waited", "timed out", "broke"]
@@ -71,7 +69,12 @@ class Attempt:
 
 
 def run(
-    plan: Plan, scratch: Path, output: Connection, protection: Protection | None, gate: Gate | None
+    plan: Plan,
+    scratch: Path,
+    output: Connection,
+    protection: Protection | None,
+    gate: Gate | None,
+    supervisor: int,
 ) -> None:
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -90,17 +93,16 @@ def run(
         plan = replace(plan, command=plan.command.relocated(protection.relocated))
     os.environ.update(_HEADLESS)
     torch.set_num_threads(1)
-    defer_compiler()
     for seed in (random.seed, np.random.seed, torch.manual_seed):  # for scripts that set none
         seed(plan.seed)
-    _Run(plan, scratch, protection).start()
+    _ScriptRun(plan, scratch, protection, supervisor).start()
 
 
-class _Run:
-    def __init__(self, plan: Plan, scratch: Path, protection: Protection | None) -> None:
+class _ScriptRun:
+    def __init__(self, plan: Plan, scratch: Path, protection: Protection | None, supervisor: int) -> None:
         self._plan = plan
         self._scratch = scratch
-        self._process = os.getpid()
+        self._process, self._supervisor = os.getpid(), supervisor
         self._overdue = False
         self._session = Session(
             plan.conditions,
@@ -111,6 +113,7 @@ class _Run:
         )
 
     def start(self) -> NoReturn:
+        end_with(self._supervisor)
         threading.Thread(target=self._keep_watch, daemon=True).start()
         sys.stdin = io.TextIOWrapper(io.BufferedReader(_Unanswered(self)))
         with self._session:
@@ -152,16 +155,11 @@ class _Run:
         exit_process(status)
 
     def _keep_watch(self) -> None:
-        """Enforce the time limit, and leave no process behind if the audit itself is killed."""
-        audit = multiprocessing.parent_process()
-        assert audit
-        audit.join(self._plan.time_limit)
+        """Enforce the time limit, even on a script that takes no further step."""
+        time.sleep(self._plan.time_limit)
         self._overdue = True
-        audit.join(PATIENCE)
-        if audit.is_alive():
-            threading.Thread(target=self._end_if_overdue, daemon=True).start()
-            audit.join()
-        os.killpg(0, signal.SIGKILL)
+        time.sleep(PATIENCE)
+        self._end_if_overdue()
 
     def _end_if_overdue(self) -> None:
         if self._overdue:
@@ -182,8 +180,7 @@ class _Run:
         except BaseException:
             traceback.print_exc(file=sys.__stderr__)
         finally:
-            os.killpg(0, signal.SIGKILL)
-        raise AssertionError("SIGKILL cannot be survived")
+            end_own_group()
 
     def _attempt(self, ending: Ending, cause: str) -> Attempt:
         session = self._session
@@ -232,7 +229,7 @@ class _Run:
 class _Unanswered(io.RawIOBase):
     """Standard input. A plain end of file would send `while not input()` round for ever."""
 
-    def __init__(self, run: _Run) -> None:
+    def __init__(self, run: _ScriptRun) -> None:
         self._run = run
 
     def readable(self) -> bool:

@@ -8,7 +8,6 @@ import pickle
 import queue
 import random
 import select
-import signal
 import sys
 import threading
 import time
@@ -20,6 +19,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+
+from rlconform.process_groups import end_group, end_own_group, end_with, how_it_ended
 
 _REPORT = "report.pickle"
 _POLL = 0.02
@@ -35,14 +36,13 @@ class Fork:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
         self._consumers = _waiting_on_queues()
-        self._output, self._errors, self._lifeline = os.pipe(), os.pipe(), os.pipe()
+        self._output, self._errors, self._original = os.pipe(), os.pipe(), os.getpid()
         state = random.getstate()  # which Python would seed afresh
         self._child = os.fork()
         if self._child:
             return False
         os.setsid()
         random.setstate(state)
-        os.close(self._lifeline[1])
         for name, number, (_, end) in (("stdout", 1, self._output), ("stderr", 2, self._errors)):
             os.dup2(end, number)
             ours = os.fdopen(number, "w", buffering=1, encoding="utf-8", errors="backslashreplace")
@@ -54,7 +54,7 @@ class Fork:
 
     def resume(self, objects: Iterable[Any]) -> None:
         """In the copy, once it may have threads: stand in for those that a fork leaves behind."""
-        threading.Thread(target=self._end_with_the_original, daemon=True).start()
+        end_with(self._original)
         multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
         for thread, waited_on in self._consumers:
             waited_on.not_empty._waiters.clear()  # type: ignore[attr-defined]
@@ -81,8 +81,7 @@ class Fork:
         except BaseException:
             traceback.print_exc()
         finally:
-            os.killpg(0, signal.SIGKILL)
-        raise AssertionError("SIGKILL cannot be survived")
+            end_own_group()
 
     def wait(self) -> Any:
         """In the original: show what the copy prints, and return its report."""
@@ -100,20 +99,13 @@ class Fork:
                 if ended:
                     break
         finally:
-            os.kill(self._child, signal.SIGKILL)  # it may not have founded its group yet
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._child, signal.SIGKILL)
+            end_group(self._child)
             status = os.waitstatus_to_exitcode(os.waitpid(self._child, 0)[1])
-            for number in (*self._output, *self._errors, *self._lifeline):
+            for number in (*self._output, *self._errors):
                 os.close(number)
         if not self._report.exists():
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-            raise ChildProcessError(f"The process that ran the `auditing` block {how}.")
+            raise ChildProcessError(f"The process that ran the `auditing` block {how_it_ended(status)}.")
         return pickle.loads(self._report.read_bytes())
-
-    def _end_with_the_original(self) -> None:
-        os.read(self._lifeline[0], 1)
-        os.killpg(0, signal.SIGKILL)
 
 
 def can_train() -> bool:

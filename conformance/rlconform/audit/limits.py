@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rlconform.evidence.experience import Step
+from rlconform.evidence.experience import LogEntry
 from rlconform.evidence.probe import LONG_EPISODE
 
 _IRREGULAR_RESETS = 8  # this many, at no one length, are owed to something other than a counter
@@ -12,14 +12,14 @@ class Limits:
     """Follows the steps of a run whose episodes last until something other than the probe ends them."""
 
     def __init__(self) -> None:
-        self.reached: dict[int, Step] = {}  # by the number of steps so far
-        self._latest: dict[int, tuple[int, Step]] = {}
+        self.reached: dict[int, LogEntry] = {}  # by the number of steps so far
+        self._latest: dict[int, tuple[int, LogEntry]] = {}
         self._lengths: Counter[int] = Counter()
         self._cuts: list[int] = []  # the lengths of episodes that the script ended
         self._outlasted = False
         self._truncation_ignored = False
 
-    def note(self, step: Step, count: int) -> None:
+    def note(self, step: LogEntry, count: int) -> None:
         earlier, previous = self._latest.get(step.env, (0, None))
         if previous and previous.next_obs == step.obs:
             self.reached.pop(earlier, None)  # the episode went on after all
@@ -40,8 +40,8 @@ class Limits:
     def absent(self) -> bool:
         return not self.reached and (self._outlasted or len(self._cuts) >= _IRREGULAR_RESETS)
 
-    def of_kind(self, also_terminated: bool) -> dict[int, Step]:
+    def of_kind(self, also_terminated: bool) -> dict[int, LogEntry]:
         return {count: step for count, step in self.reached.items() if step.terminated == also_terminated}
 
-    def _obeyed(self, step: Step) -> bool:
+    def _obeyed(self, step: LogEntry) -> bool:
         return step.truncated and not self._truncation_ignored

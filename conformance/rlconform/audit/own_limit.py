@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from rlconform.audit.child import Attempt
 from rlconform.findings import Finding, Judgement, worst
+from rlconform.objections import binds
+from rlconform.spec import CLAUSES
 
 _TRUNCATION = ("target.truncation", "gae.truncation")
 _AT_TIME_LIMITS = (
@@ -30,6 +32,8 @@ def settle(short: Attempt, own: Attempt) -> None:
     judgement = short.judgement
     for clause in _AT_TIME_LIMITS:
         first, second = _decisive(judgement, clause), _decisive(own.judgement, clause)
+        if judgement.account and not (CLAUSES[clause].general and binds(CLAUSES[clause], judgement)):
+            continue  # on so few updates, the second run may have been taken for an algorithm that it is not
         if _overrules(second, first):
             _replace(judgement, second)
         elif clause in _TRUNCATION and first.message and second.verdict != "pass" and not first.objects:

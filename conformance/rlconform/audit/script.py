@@ -21,9 +21,9 @@ def audit_script(plan: Plan) -> Attempt:
         result = runs.adopt(max(wide, result, key=lambda each: _merit(each)[:2]))
     algorithm = result.judgement.algorithm
     if algorithm and result.sightings.steps and result.ending != "broke":
-        runs.plan = replace(runs.plan, algorithm=algorithm)
+        runs.plan = replace(runs.plan, algorithm=None if result.judgement.account else algorithm)
         question = OwnLimit(
-            rows="in rollouts" if algorithm == "ppo" else "replayed",
+            rows="in rollouts" if "rollouts" in result.judgement.traits else "replayed",
             idle=result.idle_environments,
             coinciding=own_limit.in_doubt(result.judgement),
         )

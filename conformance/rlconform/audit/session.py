@@ -17,12 +17,12 @@ from rlconform.audit.patches import Patches
 from rlconform.audit.protection import Protection
 from rlconform.audit.standin import Conditions, Stage
 from rlconform.audit.workers import keep_workers_in_sight
-from rlconform.checks import judge
-from rlconform.checks.sheet import is_recorded
+from rlconform.checks import CHECKS, judge
 from rlconform.evidence import Recorder
 from rlconform.evidence.last_stage import PATIENCE
 from rlconform.findings import Finding, Judgement
-from rlconform.spec import clauses_for
+from rlconform.objections import binds
+from rlconform.spec import CLAUSES
 
 FEW_UPDATES = 50  # optimiser steps; on fewer, a stale gradient or a still target has had no time to show
 
@@ -102,8 +102,8 @@ class Session:
         # torch keeps its modes per thread, and the caller may be deep inside the script's `no_grad`.
         with ThreadPoolExecutor(1) as thread:
             judgement = thread.submit(judge, recording, algorithm, interrupted=interrupted).result()
-        for clause in clauses_for(judgement.algorithm) if judgement.algorithm else ():
-            if not is_recorded(clause.id):
+        for clause in CLAUSES.values():
+            if binds(clause, judgement) and clause.id not in CHECKS:
                 judgement.findings.append(Finding(clause.id, "inapplicable", "needs an adapter, and `check`"))
         if self.updates < FEW_UPDATES and not (self._enough or interrupted or judgement.cut_short):
             judgement.cut_short = f"too little was seen: the code ended after {self.progress}"

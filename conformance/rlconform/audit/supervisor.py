@@ -3,10 +3,9 @@
 import multiprocessing
 import os
 import pickle
-import signal
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from rlconform.audit.protection import Options, Protection, mirror
 from rlconform.audit.protection.gate import gate
 from rlconform.audit.scratch import scratch_folder
 from rlconform.findings import Judgement
+from rlconform.process_groups import end_group, how_it_ended
 
 _KEPT_OUTPUT = 16_000  # bytes
 _TIME_TO_JUDGE = 120.0
@@ -31,15 +31,13 @@ def attempt(plan: Plan) -> Attempt:
     with scratch_folder() as scratch, reader, writer:
         protection = Protection(scratch, plan.simulators, _OPTIONS) if plan.protected else None
         with gate(protection.servers) if protection else nullcontext() as line:
-            arguments = (plan, scratch, writer, protection, line)
+            arguments = (plan, scratch, writer, protection, line, os.getpid())
             process = context.Process(target=child.run, args=arguments, name="MainProcess")
             process.start()
             try:
                 output, hung = _follow(process, reader, scratch, plan.time_limit)
             finally:
-                process.kill()  # it may not have founded its group yet
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                end_group(process.pid, reaped=not process.is_alive())
                 process.join()
         report = scratch / child.ATTEMPT_FILE
         if report.exists():
@@ -49,7 +47,7 @@ def attempt(plan: Plan) -> Attempt:
         elif hung:
             result = _unreported("timed out", "The time limit ran out in native code. --time-limit raises it")
         else:
-            result = _unreported("crashed", f"The script's process {_how_it_died(process.exitcode)}")
+            result = _unreported("crashed", f"The script's process {how_it_ended(process.exitcode)}")
     result.conditions = plan.conditions
     result.output = output.decode(errors="replace").replace(str(scratch / mirror.FOLDER), "")
     return result
@@ -72,7 +70,3 @@ def _follow(process: Any, reader: Connection, scratch: Path, time_limit: float) 
 
 def _unreported(ending: child.Ending, cause: str) -> Attempt:
     return Attempt(ending=ending, judgement=Judgement(None, summary=f"{cause}.\nNothing was judged."))
-
-
-def _how_it_died(exitcode: int) -> str:
-    return f"was killed by {signal.Signals(-exitcode).name}" if exitcode < 0 else f"exited with {exitcode}"

@@ -1,5 +1,12 @@
-"""Evidence in, findings out. `judge` reads a recording; each family of clauses has a file."""
+"""Facts in, findings out. Each clause has one function, in the module or package of its family."""
 
+from importlib import import_module
+from pkgutil import walk_packages
+
+from rlconform.checks.engine import CHECKS
 from rlconform.checks.judging import judge
 
-__all__ = ["judge"]
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)
+
+__all__ = ["CHECKS", "judge"]

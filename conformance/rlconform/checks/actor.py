@@ -1,234 +1,317 @@
-"""actor.objective and actor.entropy."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
+"""The actor's loss."""
 
 import numpy as np
 
-from rlconform.checks import actor_gradient
-from rlconform.checks.learning import learning_fault, outlasts_any_period
-from rlconform.checks.reading.off_policy import ActorUpdate, OffPolicy, Valuation
-from rlconform.checks.reading.policy_pass import PolicyPass
-from rlconform.checks.reading.regression import Pull
-from rlconform.checks.reading.run import has_gradient, lookup
-from rlconform.checks.reading.steps import applied_gradients
-from rlconform.checks.sheet import Sheet, loss_at, matching
-from rlconform.evidence.recording import Backward
-from rlconform.evidence.replay import Replay
+from rlconform.checks.compare import count_of
+from rlconform.checks.engine import check
+from rlconform.checks.learning import trains
+from rlconform.checks.notes import (
+    Notes,
+    dialect,
+    failed,
+    measured,
+    passed,
+    unchecked,
+    unexplained,
+)
+from rlconform.checks.policy.density import without_logarithm
+from rlconform.checks.temperature import fixed_alphas_differ, negative_alpha, not_the_learned_alpha
+from rlconform.facts import Facts, NotSeen
+from rlconform.facts.dataflow import (
+    has_gradient,
+    loss_at,
+)
+from rlconform.facts.objective import Objective
+from rlconform.facts.oracle import expected_slope
+from rlconform.facts.run import lookup
+from rlconform.facts.steps import outlasts_any_period
+from rlconform.facts.tolerances import (
+    NEARLY_ALL,
+)
+from rlconform.facts.value_terms import Ascent
+from rlconform.findings import Finding
+from rlreference import sac
 
 _ONE, _MINIMUM, _MEAN = "one critic alone", "the minimum over the twins", "the mean of the twins"
+_NO_UPDATE = "no actor update was seen"
+_TWINS = 2
+_LONGEST_DELAY = 16
+_FEWEST_GAPS = 2
+_UNDELAYED, _USUAL_DELAY = 0.05, 2  # the first allows for a warm-up's uneven start
 
 
-@dataclass(frozen=True)
-class TemperatureUse:
-    backward: Backward
-    alpha: float
+@check("actor.objective", after=("policy.sum-dims", "critic.all-trained"))
+def objective(facts: Facts) -> Notes:
+    if not facts.terms.ascents:
+        yield from _no_ascent(facts)
+    objectives = {each.term: each for each in facts.objectives}
+    for term in facts.terms.ascents:
+        yield from _valued_action(facts, term)
+        if (each := objectives.get(term)) and each.readable:
+            yield from _twins(facts, each)
+            yield _gradient(each)
+        elif each:
+            yield _row_weights(each)
+    if facts.networks.actor:
+        yield from _states(facts)
+        yield from _steps(facts)
 
 
-def check(reading: OffPolicy, sheet: Sheet) -> list[TemperatureUse]:
-    """Returns the α of each actor loss that was read."""
-    uses = []
-    if not reading.actor_updates:
-        _no_actor_update(reading, sheet)
-    for update in reading.actor_updates:
-        at, policy = loss_at(update.backward.place), update.valuation.policy
-        _valued_action(reading, update.valuation, sheet, at)
-        weights = _row_weights(reading, update, sheet, at) if policy else None
-        if weights is None or policy is None:
-            sheet.unchecked("actor.entropy", "the actor's objective could not be read")
-            continue
-        slope = _entropy_slope(update, weights, sheet, at) if sheet.algorithm == "sac" else None
-        if slope is not None:
-            uses.append(TemperatureUse(update.backward, float(slope.sum() / weights.sum())))
-        actor_gradient.check(reading, update, policy, slope, sheet, at)
-    if reading.actor_passes:
-        _trained(reading, sheet)
-        _at_next_states(reading, sheet)
-    return uses
+def _no_ascent(facts: Facts) -> Notes:
+    run, weights, steps = facts.run, facts.networks.actor_weights, len(facts.networks.critic_steps)
+    overdue = (
+        steps > 4 * run.options.get("policy_delay", _LONGEST_DELAY)
+        if run.options
+        else outlasts_any_period(run)
+    )
+    if overdue and not run.steps_moving(weights):
+        yield failed(f"the actor was never trained in {steps} critic steps")
+    elif weights:
+        yield failed("the actor's loss holds no critic's value of an action")
+    yield unchecked(_NO_UPDATE)
 
 
-def _no_actor_update(reading: OffPolicy, sheet: Sheet) -> None:
-    run = reading.run
-    steps = len(run.steps_moving(reading.critics[0].weights))
-    overdue = steps > 4 * run.told.get("policy_delay", 16) if run.told else outlasts_any_period(run)
-    if overdue and not run.steps_moving(reading.actor_weights):
-        sheet.failed("actor.objective", f"the actor was never trained in {steps} critic steps")
-    elif reading.actor_weights:
-        sheet.failed("actor.objective", "the actor's loss holds no critic's value of an action")
-    sheet.unchecked("actor", "no actor update was seen")
-
-
-def _trained(reading: OffPolicy, sheet: Sheet) -> None:
-    run, losses = reading.run, [update.backward for update in reading.actor_updates]
-    if not run.recording.optimiser_steps:
-        sheet.unchecked("actor.objective", "no torch optimiser was stepped")
-        return
-    weights = reading.actor_passes[0].weights - reading.critic_weights
-    clock = run.steps_moving(reading.critics[0].weights)
-    if fault := learning_fault(run, "the actor", weights, losses, clock):
-        sheet.failed("actor.objective", *fault, loss_at(losses[0].place))
-    networks = {call.network for call in reading.actor_passes[0].calls}
-    known = {*losses, *(update.backward for update in reading.critic_updates)}
-    for one in applied_gradients(run):
-        source = one.sources[-1]
-        if one.weight in weights and source.time > losses[0].time and known.isdisjoint(one.sources):
-            reached = (head.call for head in source.gradients if has_gradient(source, head))
-            if any(call and call.network in networks for call in reached):
-                message = "the actor is also stepped on a loss that holds no critic's value"
-                sheet.unexplained("actor.objective", message, loss_at(source.place))
-
-
-def _at_next_states(reading: OffPolicy, sheet: Sheet) -> None:
-    """They are nearly the states of the batch, but lack each episode's first and include its last."""
-    run, update = reading.run, reading.actor_updates[-1]
-    obs = run.obs(update.valuation.calls[0])
-    nearest = min(reading.critic_updates, key=lambda one: abs(one.backward.time - update.backward.time))
-    after = lookup(run.experience.next_obs, nearest.steps)
-    if len(after) == len(obs) and ((after == obs) & (obs >= 0)).mean() > 0.9:
-        diagnosis, at = (
-            "This matches passing `next_obs` where `obs` was meant.",
-            loss_at(update.backward.place),
-        )
-        sheet.failed("actor.objective", "the actor is trained at s′, not at s", diagnosis, at, advisory=True)
-
-
-def _valued_action(reading: OffPolicy, valuation: Valuation, sheet: Sheet, at: str) -> None:
+def _valued_action(facts: Facts, term: Ascent) -> Notes:
     """The online critics must all value the policy's own action, at the observations it was chosen for."""
-    run, calls, policy = reading.run, valuation.calls, valuation.policy
-
-    def fail(message: str, diagnosis: str = "") -> None:
-        sheet.failed("actor.objective", message, diagnosis, at)
-
+    run, networks, valued, policy = facts.run, facts.networks, term.valued, term.valued.policy
     if policy is None:
-        given = valuation.action.value if valuation.action else None
-        replayed = any(np.array_equal(update.actions, given) for update in reading.critic_updates)  # type: ignore[arg-type]
-        fail(
-            "the critic is not given the policy's action", matching({"valuing the replayed action": replayed})
+        replayed = valued.action and any(
+            np.array_equal(t.actions, valued.action.value) for t in facts.terms.action_values
+        )
+        yield failed(
+            "the critic is not given the policy's action", {"valuing the replayed action": replayed}, term.at
         )
         return
-    targets = {call.network for call in reading.bootstrap_calls}
-    for call in calls:
-        if not set(call.weights) <= reading.critic_weights:
-            which = (
-                "the target critics, not the online ones"
-                if call.network in targets
-                else "a critic that no loss trains"
-            )
-            fail(f"the actor ascends {which}")
-        if len(run.obs(policy.calls[0])) == len(run.obs(call)) and not run.same_rows(policy.calls[0], call):
-            fail("the action is valued at other observations than it was chosen for")
-    if any(other.policy is None for other in valuation.by_action) and reading.count(calls) == len(calls):
-        fail("only some of the critics are given the policy's action")
-    if sheet.algorithm == "sac" and not policy.sampled:
-        fail("the valued action is not sampled", "This matches using the policy's mean action.")
-    elif sheet.algorithm != "sac" and policy.noises and _is_noisy(policy):
-        fail("noise is added to the action that the actor is trained on")
+    for call in valued.calls:
+        if not networks.is_trained_critic(call):
+            is_target = any(call.network == each.network for each in networks.bootstrap_calls)
+            which = "the target critics, not the online ones" if is_target else "a critic that no loss trains"
+            yield failed(f"the actor ascends {which}", at=term.at)
+        if len(policy.calls[0].outputs) == len(call.outputs) and not run.same_rows(policy.calls[0], call):
+            yield failed("the action is valued at other observations than it was chosen for", at=term.at)
+    if any(other.policy is None for other in valued.by_action) and networks.count(valued.calls) == len(
+        valued.calls
+    ):
+        yield failed("only some of the critics are given the policy's action", at=term.at)
+    if facts.has("stochastic") and not policy.sampled:
+        yield failed("the valued action is not sampled", "using the policy's mean action", term.at)
+    elif (
+        facts.has("deterministic")
+        and policy.noises
+        and (policy.actions(policy.uniform(0, 1)) != policy.actions(policy.uniform(0))).any()
+    ):
+        yield failed("noise is added to the action that the actor is trained on", at=term.at)
 
 
-def _is_noisy(policy: PolicyPass) -> bool:
-    return not np.array_equal(policy.actions(policy.uniform(0, 1)), policy.actions(policy.uniform(0)))
+def _row_weights(each: Objective) -> Finding:
+    weights, at = each.weights, each.term.at
+    if not each.ascent.any():
+        return failed("no gradient of the loss reaches the critic's value", "detaching Q", at)
+    if (weights < 0).all():
+        return failed("the actor descends Q", "a flipped sign", at)
+    if (weights > 0).all() and np.allclose(weights, -each.gradient_at(each.gradient_at.observed).sum(0)):
+        return unchecked("rows carry weights that the critic's loss does not give them")
+    extreme = (weights != 0).sum() == 1 and weights.argmax() in (
+        *each.crossing.argmin(1),
+        *each.crossing.argmax(1),
+    )
+    return failed("rows do not count equally in the objective", {"an extreme of the batch": extreme}, at)
 
 
-def _row_weights(reading: OffPolicy, update: ActorUpdate, sheet: Sheet, at: str) -> np.ndarray | None:
-    """The weight of each row's value in the loss, if the objective is one that can be read further."""
-    calls = update.valuation.calls
-
-    def fail(message: str, diagnosis: str = "") -> None:
-        sheet.failed("actor.objective", message, diagnosis and f"This matches {diagnosis}.", at)
-
-    pull, critic_of = Pull(update.backward, calls), reading.identities(calls)
-    crossing = reading.run.random.normal(size=(critic_of.max() + 1, pull.observed.shape[1]))
-    ascent = np.zeros(crossing.shape)
-    np.subtract.at(ascent, critic_of, pull(crossing[critic_of]))
-    weights = ascent.sum(0)
-    if not ascent.any():
-        fail("no gradient of the loss reaches the critic's value", "detaching Q")
-    elif (weights < 0).all():
-        fail("the actor descends Q", "a flipped sign")
-    elif not _proportional(weights, 1.0) and not _weighted_as_critic(reading, update, weights):
-        if (weights > 0).all() and np.allclose(weights, -pull(pull.observed).sum(0)):
-            sheet.unchecked("actor.objective", "rows carry weights that the critic's loss does not give them")
-        else:
-            extreme = (weights != 0).sum() == 1 and weights.argmax() in (
-                *crossing.argmin(1),
-                *crossing.argmax(1),
-            )
-            fail("rows do not count equally in the objective", "an extreme of the batch" * bool(extreme))
-    else:
-        _twins(reading, update, ascent / weights, crossing, sheet, at)
-        return weights
-    return None
-
-
-def _proportional(values: np.ndarray, to: np.ndarray | float) -> bool:
-    ratios = values / to
-    return bool(np.ptp(ratios) <= 1e-6 * np.abs(ratios).max())
-
-
-def _weighted_as_critic(reading: OffPolicy, update: ActorUpdate, weights: np.ndarray) -> bool:
-    """Prioritised replay may correct both losses by the same importance weights."""
-    run, valued = reading.run, update.valuation.calls[0]
-    batches = (u for u in reading.critic_updates if run.same_rows(u.predictions[0], valued))
-    own = (one.regression.curvature[0] for one in batches)
-    return any(np.allclose(weights / weights.sum(), other / other.sum(), rtol=1e-4, atol=0) for other in own)
-
-
-def _twins(
-    reading: OffPolicy, update: ActorUpdate, shares: np.ndarray, crossing: np.ndarray, sheet: Sheet, at: str
-) -> None:
-    """`shares` are each critic's part in each row's objective, when their values are `crossing`."""
-    twins, counted = reading.count(reading.critics), shares.any(1)
-    values = crossing[counted]
+def _twins(facts: Facts, each: Objective) -> Notes:
+    """By each critic's share in each row's objective."""
+    critics, shares, at = facts.networks.critics, each.ascent / each.weights, each.term.at
+    twins, counted, soft = facts.networks.count(critics), shares.any(1), facts.has("temperature")
+    values = each.crossing[counted]
     patterns = {
         _ONE: np.full(values.shape, len(values) == 1),
-        _MINIMUM: values == values.min(0),
+        _MINIMUM: -expected_slope(sac.actor_loss, values, 0 * values[0], 0.0) * values.shape[1],
         "the maximum over the twins": values == values.max(0),
         _MEAN: np.full(values.shape, 1 / len(values)),
     }
     seen = next((name for name, pattern in patterns.items() if np.allclose(shares[counted], pattern)), "")
-    allowed = {_MINIMUM if sheet.algorithm == "sac" else _ONE}
-    if twins > 2 or any(call.random for call in reading.critics):
-        allowed |= {_MINIMUM, _MEAN}  # as in REDQ and DroQ
-    if seen not in allowed:
-        message = f"the objective should be {_MINIMUM if sheet.algorithm == 'sac' else 'the first critic'}"
-        sheet.failed("actor.objective", message, seen and f"This matches {seen}.", at)
-    elif seen == _ONE and twins == 2 and _is_second(reading, update, int(counted.argmax())):
-        message = "the objective should be the first critic"
-        sheet.failed("actor.objective", message, "This matches the second critic alone.", at)
+    ensemble = twins > _TWINS or any(call.random for call in critics)  # as in REDQ and DroQ
+    used = int(counted.argmax())
+    second = (
+        used == 1
+        if len(critics) == 1
+        else each.calls[min(used, len(each.calls) - 1)].network == critics[1].network
+    )
+    message = f"the objective should be {_MINIMUM if soft else 'the first critic'}"
+    if seen != (_MINIMUM if soft else _ONE) and not (ensemble and seen in (_MINIMUM, _MEAN)):
+        yield failed(message, seen, at)
+    elif seen == _ONE and twins == _TWINS and second:
+        yield failed(message, "the second critic alone", at)
 
 
-def _is_second(reading: OffPolicy, update: ActorUpdate, used: int) -> bool:
-    calls = update.valuation.calls
-    if len(reading.critics) == 1:
-        return used == 1
-    return calls[min(used, len(calls) - 1)].network == reading.critics[1].network
-
-
-def _entropy_slope(update: ActorUpdate, weights: np.ndarray, sheet: Sheet, at: str) -> np.ndarray | None:
-    """The loss's gradient at log π, if that is one multiple of each row's weight."""
-    log_prob, policy = update.valuation.log_prob, update.valuation.policy
-    assert policy is not None
-    if log_prob is None:
-        sheet.failed("actor.entropy", "the actor's loss holds no log π term", at=at)
-        return None
-    backward = update.backward
-    slope = Replay(backward.losses, [log_prob]).gradients({}, backward.seeds)[log_prob]
-    if not slope.any():
-        sheet.failed(
-            "actor.entropy",
-            "no gradient of the loss reaches log π",
-            "This matches detaching log π, or α = 0.",
-            at,
+def _gradient(each: Objective) -> Finding:
+    at = each.term.at
+    if not each.through_action:
+        fault = "detaching the action" + ", or `sample()` in place of `rsample()`" * bool(each.policy.noises)
+        return failed("no gradient flows from Q back through the action", fault, at)
+    if each.soft and (each.entropy_flaw or (each.wrong_rows.any() and each.missing == "entropy")):
+        return unchecked("cannot be judged in full while actor.entropy fails")
+    if each.wrong_rows.any() and each.missing == "value":
+        return failed("the actor's gradient holds nothing from Q", "detaching the action", at)
+    if each.wrong_rows.any() or each.second_pass:
+        message = (
+            f"on {count_of(each.wrong_rows)} rows the actor's gradient is not its objective's"
+            if each.wrong_rows.any()
+            else "the actor's loss has another term, on a second pass of the policy"
         )
-    elif not _proportional(slope.ravel(), weights if slope.size == weights.size else 1.0):
-        sheet.unexplained("actor.entropy", "log π has a different weight in each row", at)
-    elif not policy.is_scored_by(log_prob):
-        sheet.failed(
-            "actor.entropy",
-            "log π is that of another draw or pass than the action given to the critic",
-            at=at,
+        return unexplained(message, each.other_term.at if each.other_term else at)
+    return passed("the actor's gradient is that of the online critic's value, through the action")
+
+
+def _states(facts: Facts) -> Notes:
+    """Next states are nearly those of the batch, but lack each episode's first and include its last."""
+    term = facts.terms.ascents[-1]
+    critic = min(facts.terms.action_values, key=lambda one: abs(one.backward.time - term.backward.time))
+    obs, after = facts.run.obs(term.valued.calls[0]), lookup(facts.run.experience.next_obs, critic.steps)
+    if len(after) == len(obs) and ((after == obs) & (obs >= 0)).mean() > NEARLY_ALL:
+        yield failed(
+            "the actor is trained at s′, not at s",
+            "passing `next_obs` where `obs` was meant",
+            term.at,
+            advisory=True,
+        )
+
+
+def _steps(facts: Facts) -> Notes:
+    networks, losses, actor = (
+        facts.networks,
+        [term.backward for term in facts.terms.ascents],
+        facts.networks.actor_passes[0],
+    )
+    weights, own = actor.weights - networks.critic_weights, {call.network for call in actor.calls}
+    yield from trains(
+        facts.run, "the actor", weights, losses, networks.critic_steps, facts.terms.ascents[0].at
+    )
+    known = {*losses, *(term.backward for term in facts.terms.action_values)}
+    others = (
+        one.sources[-1] for one in facts.applied if one.weight in weights and known.isdisjoint(one.sources)
+    )
+    for source in (each for each in dict.fromkeys(others) if each.time > losses[0].time):
+        if any(
+            head.call and head.call.network in own and has_gradient(source, head) for head in source.gradients
+        ):
+            yield unexplained(
+                "the actor is also stepped on a loss that holds no critic's value", loss_at(source)
+            )
+
+
+@check("actor.entropy", after=("policy.sum-dims", "actor.objective"))
+def entropy(facts: Facts) -> Notes:
+    if not facts.terms.ascents:
+        raise NotSeen(_NO_UPDATE)
+    readable, temperature = [each for each in facts.objectives if each.readable], facts.temperature
+    if len(readable) < len(facts.terms.ascents):
+        yield unchecked("the actor's objective could not be read")
+    yield from filter(None, map(_entropy_term, readable))
+    yield from without_logarithm(facts, in_target=False)
+    yield from () if temperature.logarithm else negative_alpha(temperature.all_in_actor)
+    if (departure := temperature.departure(in_target=False)) and departure[0] != "constant":
+        yield not_the_learned_alpha(temperature, "actor's loss", departure[1])
+    if temperature.disagreement and temperature.disagreement[1]:
+        yield fixed_alphas_differ(temperature, temperature.in_actor[0].at)
+
+
+def _entropy_term(each: Objective) -> Finding | None:
+    at = each.term.at
+    flaws = {
+        "absent": failed("the actor's loss holds no log π term", at=at),
+        "no gradient": failed("no gradient of the loss reaches log π", "detaching log π, or α = 0", at),
+        "uneven": unexplained("log π has a different weight in each row", at),
+        "another draw": failed(
+            "log π is that of another draw or pass than the action given to the critic", at=at
+        ),
+    }
+    if each.entropy_flaw or not each.through_action:
+        return flaws.get(each.entropy_flaw)
+    if each.wrong_rows.any():
+        return (
+            failed("part of log π's gradient is cut off", "detaching a value inside log π", at)
+            if each.missing == "entropy"
+            else None
+        )
+    return None if each.second_pass else passed("the actor's gradient is that of mean(α·log π − Q)")
+
+
+@check("actor.delay")
+def delay(facts: Facts) -> Notes:
+    gaps, told = facts.networks.actor_gaps, facts.options.get("policy_delay")
+    if len(gaps) < _FEWEST_GAPS:
+        raise NotSeen("fewer than three actor steps were seen")
+    at = facts.run.steps_moving(facts.networks.actor_weights)[0].place.located("Actor stepped")
+    seen = f"the actor is stepped once for every {' to '.join(map(str, dict.fromkeys([gaps.min(), gaps.max()])))} critic steps"
+    if told is not None:
+        yield (
+            failed(f"the delay was set to {told}, and {seen}", at=at)
+            if (gaps != told).any()
+            else passed(seen)
+        )
+    elif gaps.mean() <= 1 + _UNDELAYED:
+        yield failed("the actor is stepped with every critic step", at=at, advisory=True)
+    elif gaps.max() > _USUAL_DELAY and np.median(gaps) <= 1:
+        message = f"the actor is stepped with every critic step in bursts, up to {gaps.max()} steps apart"
+        yield failed(message, "counting rounds or episodes, not updates", at)
+    elif gaps.max() == _USUAL_DELAY and gaps.mean() < _USUAL_DELAY * (1 - _UNDELAYED):
+        inverted = len(set(np.diff(np.flatnonzero(gaps == _USUAL_DELAY)))) == 1
+        yield failed(
+            seen, {"skipping the actor on the steps that should train it": inverted}, at, advisory=True
         )
     else:
-        return slope
-    return None
+        yield passed(seen)
+
+
+@check(
+    "actor.isolation", after=("crr.no-gradient",), unseen="no actor step with gradients of its own was seen"
+)
+def isolation(facts: Facts) -> Notes:
+    networks, losses, clean = facts.networks, set(facts.actor_losses), True
+    yield from _schedule(facts)
+    for one in (each for each in facts.applied if each.weight in networks.all_critic_weights):
+        own, foreign = facts.split_sources(one)
+        for source in (source for source in foreign if source in losses):
+            faults = {
+                "the actor's optimiser holding the critic too": networks.actor_weights & set(one.step.held),
+                "clearing the critic's gradients before the actor's backward pass, not after it": True,
+            }
+            clean = False
+            if len(own) <= 1:  # with more, the critic's gradients are never cleared at all
+                yield failed("gradient of the actor's loss is applied to a critic", faults, loss_at(source))
+    regressing = {term.backward for term in facts.terms.action_values}
+    for term in (each for each in facts.terms.ascents if each.backward in regressing):
+        if any(call.trainable and has_gradient(term.backward, call.head) for call in term.valued.calls):
+            message = "the losses are summed, and the actor's term has gradient at the critic's weights"
+            yield failed(message, "not freezing the critic for the actor's term", term.at)
+    if clean and any(not losses.isdisjoint(one.sources) for one in facts.applied):
+        yield passed("no gradient of the actor's loss is applied to a critic")
+
+
+def _schedule(facts: Facts) -> Notes:
+    networks, gaps = facts.networks, facts.networks.actor_gaps
+    if len(gaps) >= _FEWEST_GAPS:
+        yield dialect("actor-schedule", "every-step" if gaps.max() <= 1 else "delayed")
+        if facts.has("delay") or gaps.max() > 1:
+            yield measured(
+                "policy_delay", int(gaps.max()) if gaps.min() in (0, gaps.max()) else float(gaps.mean())
+            )
+    roles = {
+        "critic": networks.critic_weights,
+        "actor": networks.actor_weights,
+        "temperature": filter(None, [facts.alpha_weight]),
+    }
+    first = {
+        name: steps[0].time for name, weights in roles.items() if (steps := facts.run.steps_moving(weights))
+    }
+    if {"critic", "actor"} <= set(first):
+        summed = any(
+            a.backward is c.backward for a in facts.terms.ascents[:1] for c in facts.terms.action_values
+        )
+        yield dialect(
+            "step-order",
+            "together"
+            if summed or first["critic"] == first["actor"]
+            else "-".join(sorted(first, key=first.__getitem__)),
+        )

@@ -1,62 +1,87 @@
-"""Recognises the algorithm in a recording and hands it to that algorithm's checks."""
-
-from __future__ import annotations
+"""A recording in, a judgement out: which part of it can be judged, and as which algorithm."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from rlconform.checks import crr, off_policy, on_policy, smoothing, stalled
-from rlconform.checks.divergence import Divergence, culprit, first_divergence
-from rlconform.checks.reading.off_policy import OffPolicy, is_critic
-from rlconform.checks.reading.on_policy import Round, rounds_of
-from rlconform.checks.reading.run import Run, loss_calls
-from rlconform.checks.reading.weighted_cloning import clonings
-from rlconform.checks.sheet import Sheet
+from rlconform.checks.engine import run_checks
+from rlconform.checks.recognition import described, recognised, why_not
 from rlconform.evidence import Recording
+from rlconform.facts import Facts
+from rlconform.facts.dataflow import loss_calls
+from rlconform.facts.divergence import Divergence, blank_lost_numbers, first_divergence
+from rlconform.facts.run import RecordedRun
+from rlconform.facts.terms import Terms
+from rlconform.facts.traits import other_terms, seen_traits
 from rlconform.findings import Finding, Judgement
+from rlconform.spec import ALGORITHMS, OTHER
 
 # These can fail because something is never done.
 _OF_WHOLE_UPDATES = (
-    "sync.",
-    "actor.objective",
-    "actor.delay",
-    "critic.all-trained",
-    "temperature.loss",
-    "ppo.value",
-    "ppo.minibatch",
-)
+    "sync.", "actor.objective", "actor.delay", "critic.all-trained", "temperature.loss", "ppo.value", "ppo.minibatch",
+)  # fmt: skip
+_FIRST_PASSES = 12  # among which some loss must be made from observations
 
 
 def judge(
     recording: Recording,
     algorithm: str | None = None,
-    told: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
     *,
     interrupted: bool = False,
 ) -> Judgement:
-    """Judge a run as `algorithm`, or as whichever one it is seen to be.
+    """Judge a run as `algorithm`, or as whatever it is seen to be.
 
-    `told` holds the options that the subject was given; any other is measured and reported.
-    An `interrupted` run may have stopped halfway through an update.
+    `options` are those that the subject was given. An `interrupted` run may have stopped within an update.
     """
     with np.errstate(all="ignore"), torch.inference_mode(False):
         if divergence := first_divergence(recording):
-            return _judged_until(divergence, recording, algorithm, told or {})
-        if interrupted:
-            return _judged_in_part(recording, algorithm, told or {})
-        return _judged(Run(recording, told or {}), algorithm)
+            return _judged_until(divergence, recording, algorithm, options or {})
+        return (_judged_in_part if interrupted else _judged)(recording, algorithm, options or {})
 
 
-def _judged_in_part(recording: Recording, algorithm: str | None, told: Mapping[str, Any]) -> Judgement:
+def _judged(recording: Recording, meant: str | None, options: Mapping[str, Any]) -> Judgement:
+    run = RecordedRun(recording, options)
+    if obstacle := _obstacle(run):
+        return Judgement(None, summary=f"{obstacle} {recording.progress()}")
+    terms = _terms(run, meant)
+    seen = seen_traits(Facts(terms, frozenset()))
+    if meant and ALGORITHMS[meant].at_least <= seen:
+        return run_checks(Facts(terms, ALGORITHMS[meant].traits), meant)
+    if meant or seen.isdisjoint({"action-values", "rollouts"}):
+        return Judgement(None, summary=f"{why_not(terms, seen, meant)} {recording.progress()}")
+    as_seen = Facts(terms, seen)
+    others = list(dict.fromkeys(other_terms(as_seen)))
+    if algorithm := recognised(seen.union(term.trait for term in others)):
+        return run_checks(Facts(terms, ALGORITHMS[algorithm].traits), algorithm)
+    return described(run_checks(as_seen, OTHER), others)
+
+
+def _terms(run: RecordedRun, meant: str | None) -> Terms:
+    return Terms(run, "ratio" in ALGORITHMS[meant].traits if meant else None)
+
+
+def _obstacle(run: RecordedRun) -> str:
+    backwards = run.recording.backwards
+    if not run.experience.obs.size:
+        return "No environment was stepped and no data was given."
+    if not backwards:
+        return "No loss was differentiated by torch in the thread that was watched."
+    if not any(run.rows(call) for backward in backwards[:_FIRST_PASSES] for call in loss_calls(backward)):
+        return "No loss came from linear layers that were given this environment's observations."
+    return ""
+
+
+def _judged_in_part(recording: Recording, meant: str | None, options: Mapping[str, Any]) -> Judgement:
     """Leave out the training since the last step or, if that is all, excuse what it had yet to do."""
     stepped = recording.log.entries[-1].time if recording.log.entries else -1
     if recording.backwards and recording.backwards[0].time < stepped:
-        return _judged(Run(recording.before(stepped + 1), told), algorithm)
+        return _judged(recording.before(stepped + 1), meant, options)
     optimised = recording.optimiser_steps[-1].time if recording.optimiser_steps else -1
-    judgement = _judged(Run(recording.before(max(stepped, optimised) + 1), told), algorithm)
+    judgement = _judged(recording.before(max(stepped, optimised) + 1), meant, options)
     judgement.findings = [
         Finding(finding.clause, "unchecked", "the run ended within its first round of training")
         if finding.verdict != "error" and finding.clause.startswith(_OF_WHOLE_UPDATES)
@@ -67,104 +92,35 @@ def _judged_in_part(recording: Recording, algorithm: str | None, told: Mapping[s
 
 
 def _judged_until(
-    divergence: Divergence, recording: Recording, algorithm: str | None, told: Mapping[str, Any]
+    divergence: Divergence, recording: Recording, meant: str | None, options: Mapping[str, Any]
 ) -> Judgement:
     """The verdicts on what came before a divergence, and on the formulas that led to it."""
-    judgement = _judged_in_part(recording.before(divergence.time), algorithm, told)
-    last = Run(recording.before(divergence.time + 1), told)
-    if cause := culprit(last, judgement.algorithm or algorithm):
-        judgement.algorithm = cause.algorithm
-        judgement.findings += cause.findings
-    judgement.cut_short = divergence.account
-    judgement.summary = f"Training diverged: {divergence.account}."
-    return judgement
+    judgement = _judged_in_part(recording.before(divergence.time), meant, options)
+    meant = meant if judgement.algorithm in (None, OTHER) else judgement.algorithm
+    last = RecordedRun(recording.before(divergence.time + 1), options)
+    if last.recording.backwards and (cause := _culprit(last, meant)):
+        algorithm = judgement.algorithm if judgement.algorithm == cause.algorithm else None
+        judgement = replace(
+            judgement if algorithm else cause, findings=judgement.findings * bool(algorithm) + cause.findings
+        )
+    return replace(
+        judgement, cut_short=divergence.account, summary=f"Training diverged: {divergence.account}."
+    )
 
 
-def _judged(run: Run, algorithm: str | None) -> Judgement:
-    if obstacle := _obstacle(run):
-        return Judgement(None, summary=f"{obstacle} {run.recording.progress()}")
-    rounds = [] if run.recording.log.offline or algorithm not in (None, "ppo") else rounds_of(run)
-    if rounds and (algorithm or _is_ppo(rounds)):
-        sheet = Sheet("ppo")
-        on_policy.check(rounds, sheet)
-        return sheet.judgement()
-    reading = OffPolicy(run)
-    seen = _off_policy_algorithm(reading, algorithm) if algorithm != "ppo" else None
-    if seen is None and algorithm in (None, "ppo") and (unused := stalled.unused_ratio(run)):
-        sheet = Sheet("ppo")
-        stalled.check(*unused, sheet)
-        return sheet.judgement()
-    if seen is None:
-        return Judgement(None, summary=f"{_description(reading, algorithm)} {run.recording.progress()}")
-    sheet = Sheet(seen)
-    if seen == "crr":
-        crr.check(reading, clonings(reading), sheet)
+def _culprit(run: RecordedRun, meant: str | None) -> Judgement | None:
+    """Failures in a `run` that ends with its divergence, of the clauses that need none of the lost numbers."""
+    terms = _terms(run, meant)
+    if terms.likelihoods:
+        seen, clauses = {"rollouts", "ratio" if terms.has_ratios else "likelihood"}, ["ppo.minibatch"]
     else:
-        off_policy.check(reading, sheet)
-    return sheet.judgement()
-
-
-def _obstacle(run: Run) -> str:
-    backwards = run.recording.backwards
-    if not run.experience.obs.size:
-        return "No environment was stepped and no data was given."
-    if not backwards:
-        return "No loss was differentiated by torch in the thread that was watched."
-    if not any(run.rows(call) for backward in backwards[:12] for call in loss_calls(backward)):
-        return "No loss came from linear layers that were given this environment's observations."
-    return ""
-
-
-def _is_ppo(rounds: list[Round]) -> bool:
-    first = rounds[0].minibatches[0]
-    weighs_by_ratio = first.clamped or np.allclose(first.ratio, 1, atol=1e-4)
-    return weighs_by_ratio and not any(is_critic(first.run, call) for call in loss_calls(first.backward))
-
-
-def _off_policy_algorithm(reading: OffPolicy, meant: str | None) -> str | None:
-    run = reading.run
-    if not reading.critic_updates:
-        return None
-    ascends = any(call.jacobians for update in reading.actor_updates for call in update.valuation.calls)
-    if meant == "crr" or (meant is None and run.recording.log.offline and not ascends):
-        return (
-            "crr"
-            if meant or any(cloning.critic_calls for cloning in clonings(reading)[:1] if cloning.log_prob)
-            else None
-        )
-    if run.choices or not is_critic(run, reading.critics[0]):
-        return None
-    if meant:
-        return meant
-    policies = [
-        *reading.actor_passes[:1],
-        *(u.bootstrap.policy for u in reading.critic_updates[:1] if u.bootstrap),
-    ]
-    if not any(policies):
-        return None
-    soft = any(update.bootstrap and update.bootstrap.log_prob for update in reading.critic_updates[:1])
-    if soft or any(policy and policy.noises and policy.learns_its_spread for policy in policies):
-        return "sac"
-    twins = max(reading.count(reading.critics), reading.count(reading.bootstrap_calls))
-    smoothed = any(np.abs(noise).max() > 1e-5 for _, noise in smoothing.noises(reading))
-    delayed = 1.5 * len(reading.actor_updates) < len(reading.critic_updates)
-    return "td3" if twins > 1 or (smoothed and delayed) else "ddpg"
-
-
-def _description(reading: OffPolicy, meant: str | None) -> str:
-    run = reading.run
-    if reading.critic_updates and run.choices:
-        seen = "action values are regressed over discrete actions" + (
-            ", as in DQN" if not reading.actor_weights else ", beside a policy"
-        )
-    elif reading.critic_updates:
-        seen = "a critic is regressed, but no policy's action was seen going into it"
-    elif reading.actor_passes:
-        seen = "an actor ascends a critic, and no loss that is differentiated regresses that critic"
-    elif meant in (None, "ppo"):
-        seen = (
-            "networks are trained, with no probability ratio and no critic of actions, as in A2C or REINFORCE"
-        )
-    else:
-        seen = "networks are trained, but no critic of actions is regressed"
-    return f"This is {f'not {meant.upper()}' if meant else 'none of SAC, TD3, DDPG, PPO and CRR'}: {seen}."
+        blank_lost_numbers(run.recording.backwards[-1])
+        terms, seen = _terms(run, meant), {"ascent", "stochastic"}
+        clauses = ["policy.squash", "policy.sum-dims", "policy.std-range", "policy.saturation"]
+    for algorithm in (
+        name for name, row in ALGORITHMS.items() if seen <= row.traits and meant in (None, name)
+    ):
+        judgement = run_checks(Facts(terms, ALGORITHMS[algorithm].traits), algorithm, clauses)
+        if failures := [finding for finding in judgement.findings if finding.verdict == "fail"]:
+            return Judgement(algorithm, failures, traits=judgement.traits)
+    return None

@@ -12,7 +12,7 @@ from rlconform.cli.accept import accept_option, accepted
 from rlconform.cli.outputs import Outputs, judging_options
 from rlconform.errors import UsageError
 from rlconform.report.wording import printable
-from rlconform.results import Run, Status
+from rlconform.results import RunHeader, Status
 from rlconform.settings import load_settings
 from rlconform.spec import algorithm_named
 from rlconform.verdicts import conclude
@@ -70,7 +70,7 @@ def audit(
 
     with Outputs(out, junit, markdown, verbose) as outputs:
         outputs.write(
-            Run(
+            RunHeader(
                 command="audit",
                 subject=name or Path(command.target).name,
                 versions=installed_versions(),

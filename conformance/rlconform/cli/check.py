@@ -9,7 +9,7 @@ import click
 from rlconform.adapters import MissingLibrary
 from rlconform.cli.accept import accept_option, accepted
 from rlconform.cli.outputs import Outputs, judging_options
-from rlconform.results import End, Run, Status
+from rlconform.results import End, RunHeader, Status
 from rlconform.runner.checking import run_check
 from rlconform.runner.supervisor import DEFAULT_TIME_LIMIT
 from rlconform.settings import load_settings
@@ -55,7 +55,7 @@ def check(
         try:
             run_check(subject, settings, outputs.write, show_output, accepted if accept else None)
         except MissingLibrary as error:
-            outputs.store(Run(subject=subject, absent=str(error)), End(status=Status.ERROR))
+            outputs.store(RunHeader(subject=subject, absent=str(error)), End(status=Status.ERROR))
             raise
         status = outputs.finish()
     sys.exit(status)

@@ -13,7 +13,7 @@ from rlconform.errors import UsageError
 from rlconform.gates.jobs import REFERENCE
 from rlconform.gates.presets import MAX_STEPS, PRESETS, Preset, preset_for, preset_named
 from rlconform.report.wording import gate_returns, printable
-from rlconform.results import Gate, Run
+from rlconform.results import Gate, RunHeader
 from rlconform.settings import load_settings
 from rlconform.spec import algorithm_named
 
@@ -87,7 +87,7 @@ def gate(
         Outputs(out, junit, markdown) as outputs,
         campaign_for(subject, preset, out, **running) as (setup, campaign),
     ):
-        run = Run(
+        run = RunHeader(
             command="gate",
             subject=subject,
             algorithms=(preset.algorithm,),

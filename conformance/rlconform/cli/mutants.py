@@ -62,7 +62,7 @@ def mutants(
         raise UsageError("--clean plants no fault, so it takes no names; choose with --algo and --variant.")
     if subject and (variants or not clean):
         raise UsageError("--subject needs --clean and no --variant: only the reference can be edited.")
-    algorithms = ALGORITHMS if "all" in algorithms else tuple(map(algorithm_named, algorithms))
+    algorithms = tuple(ALGORITHMS) if "all" in algorithms else tuple(map(algorithm_named, algorithms))
     variants = tuple(VARIANTS) if "all" in variants else variants
     if misspelt := set(variants) - set(VARIANTS):
         raise unknown("variant", min(misspelt), VARIANTS)
@@ -86,7 +86,7 @@ def _of_reference(
 
     _prepare_for_many_runs()
     for mutant in chosen:
-        own = mutant.algorithms if mutant else ALGORITHMS
+        own = mutant.algorithms if mutant else tuple(ALGORITHMS)
         usual = own[:1] if mutant else own
         for algorithm in [name for name in own if name in algorithms] if algorithms else usual:
             hosts = (

@@ -11,7 +11,7 @@ import click
 from rlconform.errors import UsageError
 from rlconform.files import OutputFile
 from rlconform.report import junit, markdown, terminal
-from rlconform.results import End, Fingerprint, Line, Result, Results, Run, Status
+from rlconform.results import End, Fingerprint, Line, Result, Results, RunHeader, Status
 from rlconform.results_file import ResultsWriter, holds_results, read_results
 
 FILE = click.Path(path_type=Path, readable=False)
@@ -114,9 +114,9 @@ class Outputs:
                     self._earlier[file.path] = aside
         if self._writer:
             self._writer.write(*lines)
-        if lines and isinstance(lines[0], Run):
+        if lines and isinstance(lines[0], RunHeader):
             self._results = Results(lines[0])
-        assert self._results, "a Run comes first"
+        assert self._results, "a RunHeader comes first"
         for line in lines:
             self._results.add(line)
         # The summaries are kept current, so that a killed run shows as cut off and not as the run before it.
@@ -137,7 +137,7 @@ class Outputs:
 
     def finish(self, status: Status | None = None) -> Status:
         """Close the run, and return the exit status: the one that its results earn, unless given."""
-        assert self._results, "a Run comes first"
+        assert self._results, "a RunHeader comes first"
         status = self._results.earned if status is None else status
         click.echo(terminal.closing(self.store(End(status=status))))
         return status

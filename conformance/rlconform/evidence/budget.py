@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 import numpy as np
+from gymnasium import spaces
 
 from rlconform.evidence.recording import OptimiserStep
 from rlconform.evidence.weights import Weight
@@ -12,8 +13,13 @@ from rlconform.evidence.weights import Weight
 LONG_ROLLOUT = 256
 TARGET_MOVES = 3
 LONGEST_PERIOD = 1000  # updates; SAC's paper copies hard targets this seldom
-MOST_UPDATES = LONGEST_PERIOD + 100  # of one optimiser
+_LONGEST_DISCRETE_PERIOD = 10_000  # and DQN's paper this seldom
+_MARGIN = 100  # updates
 _LATE_PASSES = 24  # taped when a network's training begins only after taping has ended
+
+
+def longest_period(space: spaces.Space | None) -> int:
+    return _LONGEST_DISCRETE_PERIOD if isinstance(space, spaces.Discrete) else LONGEST_PERIOD
 
 
 class Budget:
@@ -21,11 +27,12 @@ class Budget:
     steps after training began to measure exploration noise."""
 
     def __init__(
-        self, taped_passes: int = 144, acting_steps: int = 96, most_updates: int = MOST_UPDATES
+        self, taped_passes: int = 144, acting_steps: int = 96, most_updates: int | None = None
     ) -> None:
-        self._taped_passes, self._acting_steps, self._most_updates = taped_passes, acting_steps, most_updates
+        self._taped_passes, self._acting_steps, self._limit = taped_passes, acting_steps, most_updates
         self._later_passes = taped_passes // 2  # of a second round: it shows what carries over from the first
         self.offline = False
+        self.longest_period = LONGEST_PERIOD
         self._passes = 0
         self._rounds = 0  # runs of backward passes with no environment step between them
         self._passes_this_round = 0
@@ -91,6 +98,12 @@ class Budget:
         return seen_training and (
             self._all_networks_seen or max(self._updates.values(), default=0) >= self._most_updates
         )
+
+    @property
+    def _most_updates(self) -> int:
+        """Of one optimiser. It takes two moves of a target to show its period."""
+        waiting = self._frozen and max(self._moves.values(), default=0) <= 1
+        return self._limit or (self.longest_period if waiting else LONGEST_PERIOD) + _MARGIN
 
     @property
     def _all_networks_seen(self) -> bool:

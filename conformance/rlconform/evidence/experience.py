@@ -27,7 +27,7 @@ def flat_action(space: spaces.Space, action: Any) -> np.ndarray:
     return np.array(action.tolist() if hasattr(action, "tolist") else action, dtype=np.float64).ravel()
 
 
-class Step(NamedTuple):
+class LogEntry(NamedTuple):
     env: int
     time: int
     obs: bytes
@@ -42,7 +42,7 @@ class Log:
     """The latest steps of every environment. Older ones are forgotten, so any warm-up fits in memory."""
 
     def __init__(self) -> None:
-        self.entries: deque[Step] = deque(maxlen=KEPT_STEPS)
+        self.entries: deque[LogEntry] = deque(maxlen=KEPT_STEPS)
         self.action_space: spaces.Space | None = None
         self.offline = False
         self.single_done_flag = False  # the subject is told `done` alone, as by old gym
@@ -52,7 +52,7 @@ class Log:
 class Watched(gymnasium.Wrapper):
     """Reports each reset and step of an environment, and changes nothing."""
 
-    def __init__(self, env: gymnasium.Env, number: int, report: Callable[[Step], None], log: Log) -> None:
+    def __init__(self, env: gymnasium.Env, number: int, report: Callable[[LogEntry], None], log: Log) -> None:
         super().__init__(env)
         self.number, self._report, self._log = number, report, log
         self._obs = b""
@@ -61,7 +61,7 @@ class Watched(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs = flat_observation(self.observation_space, obs)
-        self._report(Step(self.number, 0, b"", None, 0.0, self._obs, False, False))
+        self._report(LogEntry(self.number, 0, b"", None, 0.0, self._obs, False, False))
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
@@ -73,7 +73,7 @@ class Watched(gymnasium.Wrapper):
             self._log.stepped_at = current_place(passing="step")
         before, self._obs = self._obs, flat_observation(self.observation_space, obs)
         ending = bool(terminated), bool(truncated)
-        self._report(Step(self.number, 0, before, taken, float(reward), self._obs, *ending))
+        self._report(LogEntry(self.number, 0, before, taken, float(reward), self._obs, *ending))
         return obs, reward, terminated, truncated, info
 
 
@@ -116,7 +116,7 @@ class Experience:
         ids: dict[bytes, int] = {}
         emitter: list[int] = []
         repeated: set[int] = set()
-        steps: list[Step] = []
+        steps: list[LogEntry] = []
         reset_obs: list[int] = []
         latest: dict[int, int] = {}
         entries = list(log.entries)

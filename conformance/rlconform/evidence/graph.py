@@ -50,6 +50,10 @@ class Node:
     def ref(self) -> Ref:
         return Ref(self, self.layout, True)
 
+    @property
+    def is_normal_draw(self) -> bool:
+        return self.kind == "noise" and self.name.startswith("randn")
+
     def __repr__(self) -> str:
         return f"<{self.name or self.kind} {self.time} {self.value.shape}>"
 
@@ -107,6 +111,11 @@ class Call:
     @property
     def network(self) -> tuple[tuple[Weight, ...], int]:
         return self.weights, self.address
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """(rows, width), of an ensemble's first member."""
+        return np.asarray(self.table(self.head.value)[0])
 
     def table(self, values: np.ndarray) -> np.ndarray:
         """An array shaped like the head, as (ensemble members, rows, width)."""

@@ -14,7 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlconform.evidence.experience import Experience, Step
+from rlconform.evidence.experience import Experience, LogEntry
 from rlconform.evidence.following import steps_chosen, training_environments
 from rlconform.evidence.identity import Identifier
 from rlconform.evidence.push import ACTIONS, Push
@@ -38,8 +38,8 @@ class LastStage:
         self._trained_on = training_environments(recording, experience)
         self._push = Push(recording, space, self._environments)
         self._steps = 0
-        # An actor that climbs a critic marks the algorithms that have a replay and a warm-up.
-        self._replays = any(call.jacobians for call in recording.calls)
+        # An actor that climbs a critic, or training on old rows, marks a learner with a replay and a warm-up.
+        self._replays = any(call.jacobians for call in recording.calls) or self._trains_on_old_rows()
         batches = self._batches()
         self._reads_batches = bool(batches)
         lagging = batches and not Turnover.of(experience, batches, exact=True).keeps_up
@@ -92,7 +92,7 @@ class LastStage:
             for tensor in group["params"]:
                 tensor.grad = None
 
-    def stepped(self, step: Step) -> bool:
+    def stepped(self, step: LogEntry) -> bool:
         """Note a step; True once the stage is over."""
         assert step.action is not None
         self._steps += 1
@@ -131,6 +131,14 @@ class LastStage:
         chosen = (steps_chosen(call, self._experience, self._identifier) for call in calls)
         envs = {int(env) for steps in chosen for env in self._experience.env[steps[steps >= 0]]}
         return bool(envs if self._trained_on is None else envs & self._trained_on)
+
+    def _trains_on_old_rows(self) -> bool:
+        backwards, experience = self._recording.backwards, self._experience
+        earlier = [each.time for each in backwards if each.steps_before < backwards[-1].steps_before]
+        calls = [head.call for head in backwards[-1].gradients if head.call] if earlier else []
+        obs = next((rows.obs for rows in map(self._identifier.rows, calls) if rows), np.zeros(0, dtype=int))
+        steps = experience.step_from[obs[obs >= 0]]
+        return bool(earlier) and 2 * (experience.time[steps[steps >= 0]] < earlier[-1]).sum() > len(obs)
 
     def _batches(self) -> list[tuple[int, np.ndarray]]:
         """The steps that an actor was trained on, if its batches can be read without the tape."""

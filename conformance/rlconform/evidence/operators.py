@@ -18,6 +18,9 @@ NORMALISATIONS = frozenset(
     }
 )
 REDUCTIONS = frozenset({"sum", "mean", "linalg_vector_norm", "norm", "mse_loss", "dot"})
+AVERAGES = frozenset({"sum", "mean"})
+SHIFTS = frozenset({"add", "sub", "normal", "addcmul"})
+RESCALINGS = frozenset({"mul", "div", "neg", "add", "sub", "rsub", "clone", "_to_copy", "copy"})
 COPIES = frozenset({"clone", "_to_copy", "detach_copy"})
 DRAWS_FROM_INPUT = frozenset({"multinomial", "bernoulli", "_sample_dirichlet", "_standard_gamma"})
 # These read a tensor's shape alone, or return no tensor.

@@ -19,8 +19,9 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from rlconform.evidence import gradients
-from rlconform.evidence.budget import Budget
-from rlconform.evidence.experience import Step, Watched, flat_action
+from rlconform.evidence.budget import Budget, longest_period
+from rlconform.evidence.computations import Tracer
+from rlconform.evidence.experience import LogEntry, Watched, flat_action
 from rlconform.evidence.graph import Call
 from rlconform.evidence.last_stage import LastStage
 from rlconform.evidence.probe import TIME_LIMIT, ProbeEnv, probe_dataset
@@ -62,6 +63,7 @@ class Recorder:
         self._seeds = np.random.SeedSequence(seed)
         self.guard = Guard()
         self._tape = Tape(self.recording.weights, self._called, self.guard)
+        self._tracer = Tracer(self.recording.computations, self.suspended, self.guard)
         self._budget = budget or Budget()
         self._patience = patience
         self._stage: LastStage | None = None
@@ -91,6 +93,7 @@ class Recorder:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._tracer.stop()
         self._tape.listener.switch(False)
         self._thread = None
         self._exits.close()
@@ -149,18 +152,19 @@ class Recorder:
         for obs, action, reward, next_obs, *ending in zip(*(arrays[name] for name in names), strict=True):
             before, after = (np.asarray(part, dtype=np.float32).tobytes() for part in (obs, next_obs))
             if before != latest:
-                log.entries.append(Step(number, -1, b"", None, 0.0, before, False, False))
+                log.entries.append(LogEntry(number, -1, b"", None, 0.0, before, False, False))
             taken, latest = flat_action(action_space, action), after
-            log.entries.append(Step(number, -1, before, taken, reward.item(), after, *map(bool, ending)))
+            log.entries.append(LogEntry(number, -1, before, taken, reward.item(), after, *map(bool, ending)))
 
     def _next_seed(self) -> int:
         return int(self._seeds.spawn(1)[0].generate_state(1)[0])
 
     def _expect(self, action_space: spaces.Space) -> None:
         self.recording.log.action_space = action_space
+        self._budget.longest_period = longest_period(action_space)
         self._tape.head_widths |= _output_widths(action_space)
 
-    def _stepped(self, step: Step) -> None:
+    def _stepped(self, step: LogEntry) -> None:
         if self._suspensions or self._thread is None:
             return
         if self._stage is not None:
@@ -171,6 +175,7 @@ class Recorder:
         if step.action is not None:
             self.recording.steps = self._tape.steps = self.recording.steps + 1
             self._budget.stepped()
+            self._tracer.stepped()
             self._tape.forget()
             self._stop_if_enough()
         self._started = True
@@ -190,6 +195,11 @@ class Recorder:
     def _called(self, call: Call) -> None:
         self.recording.forgot_calls |= len(self._new_calls) == _CALLS_BETWEEN_UPDATES
         self._new_calls.append(call)
+        self.recording.precision = self._tape.precision
+        if (
+            call.width == 1 and self.recording.steps
+        ):  # a value of what was collected, so advantages may follow
+            self._tracer.start()
         if len(self._new_calls) > _CALLS_WITH_ARITHMETIC:
             self._new_calls[-_CALLS_WITH_ARITHMETIC - 1].head.descendants = None
 
@@ -246,6 +256,7 @@ class Recorder:
     @contextmanager
     def _passing_backward(self, tensors: Any, seeds: Any) -> Iterator[None]:
         taped = self._tape.listener.on
+        self._tracer.stop()
         with self.suspended():
             if not taped:
                 self._all_taped = False

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from rlconform.evidence.computations import Computations
 from rlconform.evidence.experience import Experience, Log
 from rlconform.evidence.graph import Call, Node, Ref
 from rlconform.evidence.identity import Identifier, Rows
@@ -105,6 +107,8 @@ class Recording:
     optimiser_steps: list[OptimiserStep] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
     moments: Moments = field(default_factory=Moments)
+    computations: Computations = field(default_factory=Computations)
+    precision: torch.dtype = torch.float32  # the coarsest of any network's output, and of the observations
     pushed: Pushed | None = None
     late_draws: LateDraws | None = None
     finished: bool = False  # the subject came to its own end

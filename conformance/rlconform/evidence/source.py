@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rlconform.findings import Location
+
 _PLUMBING = {"torch", "gymnasium", "gym", "tensordict"}
 _SUITE = Path(__file__).parents[1]
 _SUITE_SUBJECTS = (_SUITE / "adapters", _SUITE / "mutants")
@@ -32,10 +34,15 @@ class Place(NamedTuple):
     def at(self, line: Line | None) -> Place:
         return self._replace(line=line or self.line)
 
-    def sentence(self, what: str) -> str:
+    def located(self, what: str) -> Location:
         if self.line is None:
-            return ""
-        return f"{what} at {self.line}" + (f", called from {self.caller}." if self.caller else ".")
+            return Location()
+        sentence = f"{what} at {self.line}" + (f", called from {self.caller}." if self.caller else ".")
+        return Location(sentence, _shown(self.line.file, Path.cwd()), self.line.number)
+
+
+def located(what: str, line: Line | None) -> Location:
+    return Place(line).located(what)
 
 
 @cache
@@ -72,10 +79,14 @@ def _owner(file: str) -> str:
     return "user"
 
 
+def is_subjects(file: str) -> bool:
+    return _owner(file) != "plumbing"
+
+
 def _subject_lines(passing: str | None = None) -> Iterator[Line]:
     frame = inspect.currentframe()
     while frame is not None:
-        if _owner(frame.f_code.co_filename) != "plumbing" and frame.f_code.co_name != passing:
+        if is_subjects(frame.f_code.co_filename) and frame.f_code.co_name != passing:
             yield Line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
 

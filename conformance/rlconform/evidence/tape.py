@@ -66,6 +66,7 @@ class Tape:
         self.head_widths = {1, 2}
         self.clock = count()
         self.steps = 0
+        self.precision = torch.float32
         self.live: dict[Call | Input, Any] = {}  # what autograd calls each head and input that it can reach
         self._weights = weights
         self._on_call = on_call
@@ -167,6 +168,8 @@ class Tape:
     def _head(
         self, hidden: Hidden, out: Tensor, address: int, width: int | None, member_axis: int | None
     ) -> None:
+        if out.is_floating_point() and out.dtype.itemsize < self.precision.itemsize:
+            self.precision = out.dtype
         head = self._origin("head", out, descendants=[])
         head.call = call = Call(
             head=head,

@@ -20,9 +20,9 @@ def customised(
 ) -> Preset:
     """Any change renames the preset, so that its results are never taken for the shipped one's."""
     own_task = task not in (None, base.task)
-    if dataset and base.algorithm != "crr":
+    if dataset and not base.offline:
         raise UsageError(f"--dataset is for crr; {base.algorithm} collects its own data.")
-    if base.algorithm == "crr" and own_task and not dataset:
+    if base.offline and own_task and not dataset:
         raise UsageError(f"The suite generates CRR's data for {base.task} only: give --dataset FILE.")
     preset = msgspec.structs.replace(
         base,

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rlconform.errors import UsageError
 from rlconform.gates.presets import Preset
+from rlconform.spec import has_trait
 from rlconform.subject import Arrays
 
 # Libraries collect whole rollouts or episodes, so they may finish a little past the budget.
@@ -89,7 +90,7 @@ class Course:
         return OneWayMotors(env) if self.preset.hybrid else env
 
     def dataset(self) -> Arrays | None:
-        if self.preset.algorithm != "crr":
+        if not self.preset.offline:
             return None
         from rlconform.gates.datasets import dataset_for  # imports torch
 
@@ -172,7 +173,7 @@ def require_task(preset: Preset) -> None:
             raise UsageError(f"{preset.task} has no time limit; give it one with --episode-steps.")
         if not isinstance(obs_space, spaces.Box) or len(obs_space.shape) != 1:
             raise UsageError(f"A gate needs observations in a flat Box, and {preset.task} has {obs_space}.")
-        if preset.algorithm != "ppo" and not (
+        if not has_trait(preset.algorithm, "rollouts") and not (
             isinstance(action_space, spaces.Box) and action_space.is_bounded()
         ):
             raise UsageError(f"A {preset.algorithm} gate needs a bounded Box of actions, not {action_space}.")

@@ -9,15 +9,13 @@ from typing import Any
 from unittest import mock
 
 from rlconform.gates.presets import Preset
-
-_ALL = ("sac", "td3", "ddpg", "ppo", "crr")
-_WITH_TARGETS = ("sac", "td3", "ddpg", "crr")
+from rlconform.spec import ALGORITHMS, traits_named
 
 
 @dataclass(frozen=True)
 class Fault:
     description: str
-    algorithms: tuple[str, ...]
+    needs: tuple[str, ...]  # traits of the algorithm
     functions: tuple[str, ...]  # in rlreference
     stand_in: Callable[..., Any]  # called with the true function, then its arguments
     gross: bool = False  # a gate must catch it, and its threshold is set above it
@@ -31,74 +29,77 @@ def _without_discount(true: Callable[..., Any], *arguments: Any) -> Any:
 FAULTS = {
     "untrained": Fault(
         "never trains",
-        _ALL,
+        (),
         ("fast.SAC.learn", "fast.DDPG.learn", "fast.PPO.learn", "fast.CRR.learn"),
         lambda learn, population, steps: None,
         gross=True,
     ),
     "gamma-zero": Fault(
         "γ = 0",
-        _ALL,
+        (),
         ("returns.td_target", "returns.gae"),
         _without_discount,
         gross=True,
     ),
     "flipped-objective": Fault(
         "the actor descends its objective",
-        _ALL,
+        (),
         ("sac.actor_loss", "ddpg.actor_loss", "ppo.policy_loss", "crr.actor_loss"),
         lambda loss, *arguments: -loss(*arguments),
         gross=True,
     ),
     "behaviour-cloning": Fault(
         "every logged action has weight 1",
-        ("crr",),
+        ("dataset",),
         ("crr.actor_loss",),
         lambda loss, log_prob, weight: loss(log_prob, weight.new_ones(weight.shape)),
         gross=True,
     ),
     "no-terminal-mask": Fault(
         "terminal states bootstrap",
-        _ALL,
+        (),
         ("returns.td_target",),
         lambda target, reward, value, terminated, *rest: target(reward, value, terminated & False, *rest),
     ),
     "frozen-target": Fault(
         "target networks never move",
-        _WITH_TARGETS,
+        ("target-critics",),
         ("targets.polyak",),
         lambda polyak, target, online, tau: target,
     ),
     "broadcast-target": Fault(
         "each Q is regressed on every row's target",
-        _WITH_TARGETS,
+        ("target-critics",),
         ("critics.critic_loss",),
         lambda loss, q, target: loss(q, target.mean(-1, keepdim=True).expand_as(target)),
     ),
     "max-over-twins": Fault(
         "the larger twin is used",
-        ("sac", "td3"),
+        ("ascent", "twins"),
         ("critics.twin_min", "sac.twin_min"),
         lambda least, q: -least(-q),
     ),
     "no-tanh-term": Fault(
-        "log π omits the squashing term", ("sac",), ("distributions.tanh_log_slope",), lambda slope, u: 0 * u
+        "log π omits the squashing term",
+        ("temperature",),
+        ("distributions.tanh_log_slope",),
+        lambda slope, u: 0 * u,
     ),
     "no-clip": Fault(
         "the ratio is not clipped",
-        ("ppo",),
+        ("ratio",),
         ("ppo.policy_loss",),
         lambda loss, ratio, advantage, clip_range: loss(ratio, advantage, float("inf")),
     ),
     "misaligned-advantages": Fault(
         "advantages are paired with other rows",
-        ("ppo",),
+        ("ratio",),
         ("ppo.policy_loss",),
         lambda loss, ratio, advantage, clip_range: loss(ratio, advantage.roll(1, -1), clip_range),
     ),
     "time-limit-as-terminal": Fault(
         "a time limit does not bootstrap",
-        ("ppo",),
+        ("ratio",),
         ("returns.gae",),
         lambda gae, reward, value, after, ended, cut, *rest: gae(
             reward, value, after, ended | cut, cut, *rest
@@ -106,14 +107,14 @@ FAULTS = {
     ),
     "discrete-part-ignored": Fault(
         "log π omits the discrete part",
-        ("ppo",),
+        ("ratio",),
         ("distributions.categorical_log_prob",),
         lambda log_prob, choice, logits: 0 * log_prob(choice, logits),
         hybrid_only=True,
     ),
     "continuous-part-ignored": Fault(
         "log π omits the continuous part",
-        ("ppo",),
+        ("ratio",),
         ("distributions.gaussian_log_prob",),
         lambda log_prob, *arguments: 0 * log_prob(*arguments),
         hybrid_only=True,
@@ -125,7 +126,8 @@ def faults_for(preset: Preset) -> dict[str, Fault]:
     return {
         name: fault
         for name, fault in FAULTS.items()
-        if preset.algorithm in fault.algorithms and (preset.hybrid or not fault.hybrid_only)
+        if traits_named(fault.needs) <= ALGORITHMS[preset.algorithm].traits
+        and (preset.hybrid or not fault.hybrid_only)
     }
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rlconform.errors import UsageError, unknown
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import ALGORITHMS, has_trait
 
 MAX_STEPS = 100_000_000
 _Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_STEPS)]
@@ -56,6 +56,10 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
             if name not in OPTIONS:
                 raise ValueError(f"{name!r} is no option of a gate")
             msgspec.convert(value, OPTIONS[name])
+
+    @property
+    def offline(self) -> bool:
+        return has_trait(self.algorithm, "dataset")
 
 
 _SMALL = {"hidden": [32, 32], "batch_size": 64, "gamma": 0.99}
@@ -155,7 +159,7 @@ _LONG = (
             task=f"{body}-v5",
             steps=1_000_000,
             options=_LONG_OPTIONS[algorithm],
-            normalise=algorithm == "ppo",
+            normalise=has_trait(algorithm, "rollouts"),
             curve_points=20,
             long=True,
             published=published,

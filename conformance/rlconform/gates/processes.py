@@ -1,6 +1,5 @@
 """Runs one job in a process of its own, so that a crash, an exit or a hang costs only that job."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import msgspec
 
 from rlconform.crashes import describe_exit, locate_in_dump
 from rlconform.gates.jobs import Job, Report, Seed, read_report, write_report
+from rlconform.process_groups import end_group, start_worker
 
 _POLL = 0.5
 _START_ALLOWANCE = 60.0  # seconds beyond the time limit, for imports
@@ -53,15 +53,7 @@ def _attempt(
     earlier = read_report(folder)
     if earlier.refusal:
         write_report(folder, Report())
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", "rlconform.gates.worker", str(folder), str(os.getpid())],
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        cwd=working_folder,
-        start_new_session=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"},
-    )
+    process = start_worker("rlconform.gates.worker", folder, stdout=output, stderr=output, cwd=working_folder)
     limit, status = job.conditions.time_limit, None
     steps, deadline = earlier.steps, time.monotonic() + limit + _START_ALLOWANCE
     try:
@@ -75,8 +67,7 @@ def _attempt(
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        end_group(process.pid, reaped=process.poll() is not None)
         process.wait()
     stack = folder / "stack"
     place = locate_in_dump(stack.read_text(errors="replace")) if stack.exists() else ""

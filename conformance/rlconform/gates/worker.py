@@ -2,7 +2,6 @@
 
 import faulthandler
 import fcntl
-import os
 import signal
 import sys
 import sysconfig
@@ -23,6 +22,7 @@ from rlconform.gates.faults import planted
 from rlconform.gates.inspection import inspect_setup
 from rlconform.gates.jobs import Job, Report, read_report, write_report
 from rlconform.gates.training import Training
+from rlconform.process_groups import end_own_group, worker_arguments
 from rlconform.subject import Unsupported
 
 _HEARTBEAT = 1.0
@@ -95,14 +95,7 @@ def _keep_mujoco_from_logging_to_a_file() -> None:
         mujoco.set_mju_user_warning(lambda message: print(message, file=sys.stderr))
 
 
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.killpg(0, signal.SIGKILL)
-
-
-def main(folder: Path, parent: int) -> None:
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+def main(folder: Path) -> None:
     with (folder / "stack").open("w") as stack:
         # A process that a killed run left behind may take a moment to go.
         fcntl.lockf(stack, fcntl.LOCK_EX)
@@ -112,11 +105,10 @@ def main(folder: Path, parent: int) -> None:
             write_report(
                 folder, work(msgspec.json.decode((folder / "job.json").read_bytes(), type=Job), folder)
             )
-    os.killpg(0, signal.SIGKILL)  # the subject's threads and children must not hold the run up
+    end_own_group()  # the subject's threads and children must not hold the run up
 
 
 if __name__ == "__main__":
-    folder, parent = sys.argv[1:]
-    del sys.argv[1:]  # a subject that parses its arguments on import must not find ours
+    (folder,) = worker_arguments()
     sys.path.append(str(Path.cwd()))  # for a task named as module:ID
-    main(Path(folder), int(parent))
+    main(Path(folder))

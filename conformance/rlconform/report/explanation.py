@@ -20,17 +20,16 @@ class Examples(NamedTuple):
 
 def explain(name: str, examples_of: Callable[[str], Examples]) -> str:
     """The page of a clause or dialect, or the list of a family's or an algorithm's clauses."""
-    dialects = {dialect.id: dialect for dialect in DIALECTS}
     key = name.strip().lower()
     if key in CLAUSES:
         return _clause_page(CLAUSES[key], examples_of(key))
-    if key.removeprefix(PIN_PREFIX) in dialects:
-        return _dialect_page(dialects[key.removeprefix(PIN_PREFIX)])
+    if key.removeprefix(PIN_PREFIX) in DIALECTS:
+        return _dialect_page(DIALECTS[key.removeprefix(PIN_PREFIX)])
     if key in ALGORITHMS:  # before families, so that `ppo` lists all that binds PPO
         return listing(clauses_for(key))
     if key in FAMILIES:
         return listing(clause for clause in CLAUSES.values() if clause.family == key)
-    raise unknown("clause", name, [*CLAUSES, *dialects])
+    raise unknown("clause", name, [*CLAUSES, *DIALECTS])
 
 
 def listing(clauses: Iterable[Clause]) -> str:
@@ -120,7 +119,7 @@ def _markdown_blocks() -> Iterator[str]:
                 each.statement,
                 each.source,
             )
-            for each in DIALECTS
+            for each in DIALECTS.values()
         ],
     )
     yield "## Papers"

@@ -11,7 +11,7 @@ from rlconform.report import wording
 from rlconform.report.comparison import Difference
 from rlconform.report.scoreboard import Library
 from rlconform.report.wording import printable
-from rlconform.results import Fingerprint, Result, Results, Run, Status
+from rlconform.results import Fingerprint, Result, Results, RunHeader, Status
 from rlconform.spec import CLAUSES
 
 _WIDTH = 110
@@ -27,7 +27,7 @@ _COLOURS = {
 _ROWS = {"lost": "lost", "unverified": "unverified", "unchecked": "unchecked", "inapplicable": "n/a"}
 
 
-def heading(run: Run) -> str:
+def heading(run: RunHeader) -> str:
     about = f"{wording.versions(run)}; seed {run.seed}" if run.versions else f"seed {run.seed}"
     lines = [f"{style(printable(run.subject), bold=True)}   {style(printable(about), dim=True)}"]
     return "\n".join(lines + [_INDENT + printable(note) for note in run.notes])

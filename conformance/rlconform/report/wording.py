@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from rlconform.findings import Measured
-from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Gate, Result, Results, Run, Status
+from rlconform.results import ALGORITHM_PIN, PIN_PREFIX, Gate, Result, Results, RunHeader, Status
 from rlconform.spec import CLAUSES
 from rlconform.versions import ALWAYS_RECORDED
 
@@ -83,7 +83,7 @@ def by_message(results: Iterable[Result]) -> dict[str, list[str]]:
 
 def requirement(clause: str) -> str:
     if clause == ALGORITHM_PIN:
-        return "a script must stay the algorithm that it was accepted as"
+        return "a script must be an algorithm of the spec, and the one that it was accepted as"
     if clause.startswith(PIN_PREFIX):
         return "a pinned dialect must not change"
     return CLAUSES[clause].requirement if clause in CLAUSES else ""
@@ -116,11 +116,11 @@ def tally(results: Iterable[Result], strict: bool = False) -> str:
     return ", ".join(f"{counts[name]} {label}" for name, label in LABELS.items() if counts[name])
 
 
-def versions(run: Run) -> str:
+def versions(run: RunHeader) -> str:
     return ", ".join(f"{name} {version}" for name, version in run.versions.items())
 
 
-def own_version(run: Run) -> str:
+def own_version(run: RunHeader) -> str:
     """The subject's own version, which a run lists first if it has one."""
     name = next(iter(run.versions), None)
     return "" if name is None or name in ALWAYS_RECORDED else f"{name} {run.versions[name]}"

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from rlconform import adapters
 from rlconform.errors import UsageError
 from rlconform.findings import Judgement
-from rlconform.results import Run
+from rlconform.results import RunHeader
 from rlconform.runner.in_process import blanket, merge, run_trial, trials_for
-from rlconform.runner.plan import Plan, Step, plan_for
+from rlconform.runner.plan import Plan, PlannedTrial, plan_for
 from rlconform.runner.supervisor import Supervisor
 from rlconform.settings import Settings
 from rlconform.subject import Adapter
 from rlconform.verdicts import conclude
 
 Subject = str | type[Adapter]
-_RunStep = Callable[[Step, int], Judgement]
+_RunTrial = Callable[[PlannedTrial, int], Judgement]
 
 
 def run_check(
@@ -38,7 +38,7 @@ def run_check(
                 before = "" if settings.algorithms else " It had when it was last accepted."
                 raise UsageError(f"{name} has no {algorithm}: it offers {', '.join(plan.steps)}.{before}")
         write(
-            Run(
+            RunHeader(
                 subject=name,
                 versions=plan.versions,
                 notes=plan.notes,
@@ -81,19 +81,19 @@ def algorithms_of(subject: Subject, settings: Settings) -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(subject: Subject, settings: Settings, show_output: bool) -> Iterator[tuple[Plan, _RunStep]]:
+def _opened(subject: Subject, settings: Settings, show_output: bool) -> Iterator[tuple[Plan, _RunTrial]]:
     if isinstance(subject, str):
         with Supervisor(subject, settings.time_limit, show_output) as supervisor:
             yield supervisor.plan, supervisor.run
     else:
 
-        def run_step(step: Step, seed: int) -> Judgement:
+        def run_step(step: PlannedTrial, seed: int) -> Judgement:
             return run_trial(trials_for(step.algorithm)[step.position], subject, step.algorithm, seed)
 
         yield plan_for(subject), run_step
 
 
-def _settled(algorithm: str, judgements: list[Judgement], pending: Sequence[Step]) -> Judgement:
+def _settled(algorithm: str, judgements: list[Judgement], pending: Sequence[PlannedTrial]) -> Judgement:
     """After an interruption the failures so far stand, but not a pass that a pending trial might overturn."""
     unsettled = {clause for step in pending for clause in step.clauses}
     judgement = merge(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from rlconform.crashes import declined, locate_exception, raise_if_own
 from rlconform.errors import describe_exception
-from rlconform.findings import Finding, Judgement, Outcome
+from rlconform.findings import Finding, Judgement, Location, Outcome
 from rlconform.own_errors import OwnError
 from rlconform.spec import clauses_for
 from rlconform.subject import Adapter, Unsupported
@@ -76,7 +76,9 @@ def blanket(
     algorithm: str, clauses: Iterable[str], verdict: Outcome, message: str, location: str = ""
 ) -> Judgement:
     """One verdict on all the clauses of a trial that could not judge them."""
-    return Judgement(algorithm, [Finding(clause, verdict, message, location=location) for clause in clauses])
+    return Judgement(
+        algorithm, [Finding(clause, verdict, message, location=Location(location)) for clause in clauses]
+    )
 
 
 def merge(algorithm: str, judgements: Iterable[Judgement]) -> Judgement:

@@ -9,7 +9,7 @@ from rlconform.versions import installed_versions
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedTrial:
     """One trial of one algorithm."""
 
     algorithm: str
@@ -22,14 +22,14 @@ class Step:
 class Plan:
     versions: dict[str, str]
     notes: tuple[str, ...]
-    steps: dict[str, list[Step]]  # by algorithm
+    steps: dict[str, list[PlannedTrial]]  # by algorithm
 
 
 def plan_for(adapter: type[Adapter]) -> Plan:
     declared = adapters.versions(adapter)
     steps = {
         algorithm: [
-            Step(algorithm, position, trial.name, answerable(trial, algorithm))
+            PlannedTrial(algorithm, position, trial.name, answerable(trial, algorithm))
             for position, trial in enumerate(trials_for(algorithm))
         ]
         for algorithm in adapter.algorithms

@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -19,8 +18,9 @@ from rlconform.adapters import LoadError, MissingLibrary
 from rlconform.crashes import describe_exit, locate_in_dump
 from rlconform.errors import UsageError, shorten
 from rlconform.findings import Judgement
+from rlconform.process_groups import end_group, start_worker
 from rlconform.runner.in_process import blanket
-from rlconform.runner.plan import Plan, Step
+from rlconform.runner.plan import Plan, PlannedTrial
 
 DEFAULT_TIME_LIMIT = 60.0
 IMPORT_ALLOWANCE = 60.0  # seconds beyond the time limit
@@ -46,21 +46,15 @@ class _Worker:
         self._folder = TemporaryDirectory(prefix="rlconform-", ignore_cleanup_errors=True)
         self._stack_dump = Path(self._folder.name, "stack")
         self._connection, theirs = multiprocessing.Pipe()
-        arguments = map(str, (theirs.fileno(), self._stack_dump, os.getpid()))
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "rlconform.runner.worker", *arguments],
-                stdin=subprocess.DEVNULL,
+            self._process = start_worker(
+                "rlconform.runner.worker",
+                theirs.fileno(),
+                self._stack_dump,
+                variables={"TMPDIR": self._folder.name},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={
-                    **os.environ,
-                    "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
-                    "TMPDIR": self._folder.name,
-                    "OMP_NUM_THREADS": "1",
-                },
             )
         assert self._process.stdout
         self._pipe = self._process.stdout
@@ -85,8 +79,7 @@ class _Worker:
         raise self._cause_of_death(time_limit)
 
     def stop(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        end_group(self._process.pid, reaped=self._process.poll() is not None)
         self._process.wait()
         self._pipe.close()
         self._connection.close()
@@ -137,7 +130,7 @@ class Supervisor:
     def __exit__(self, *exception: object) -> None:
         self._stop()
 
-    def run(self, step: Step, seed: int) -> Judgement:
+    def run(self, step: PlannedTrial, seed: int) -> Judgement:
         deaths = self._deaths.setdefault(step.algorithm, [])
         if len(deaths) >= _DEATHS_BEFORE_GIVING_UP and step.algorithm not in self._alive:
             message = f"not run, since {len(deaths)} trials had died; the first: {deaths[0]}"

@@ -3,25 +3,20 @@
 import faulthandler
 import gc
 import json
-import os
-import signal
-import sys
-import threading
-import time
 from dataclasses import asdict
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from rlconform import adapters
+from rlconform.process_groups import end_own_group, worker_arguments
 from rlconform.runner.in_process import run_trial, trials_for
 from rlconform.runner.plan import plan_for
 from rlconform.subject import Adapter
 
 
-def serve(connection: Connection, stack_dump: Path, supervisor: int) -> None:
+def serve(connection: Connection, stack_dump: Path) -> None:
     """Answer one request to load a subject, and then requests to run a trial, until killed."""
-    threading.Thread(target=_die_with, args=(supervisor,), daemon=True).start()
     with stack_dump.open("w") as dump:
         faulthandler.enable(dump)
         adapter = None
@@ -46,26 +41,15 @@ def _load(subject: str) -> tuple[type[Adapter] | None, dict[str, Any]]:
         adapter = adapters.load(subject)
     except adapters.LoadError as error:
         return None, {"error": str(error), "missing": isinstance(error, adapters.MissingLibrary)}
-    from rlconform.evidence.lazy_compiler import defer_compiler
-
-    defer_compiler()
     plan = plan_for(adapter)
     gc.freeze()
     gc.enable()
     return adapter, asdict(plan)
 
 
-def _die_with(supervisor: int) -> None:
-    """A supervisor that is killed cannot clean up, so the worker ends its own process group."""
-    while os.getppid() == supervisor:
-        time.sleep(0.25)
-    os.killpg(0, signal.SIGKILL)
-
-
 if __name__ == "__main__":
-    descriptor, stack_dump, supervisor = sys.argv[1:]
-    del sys.argv[1:]  # a subject that parses its arguments on import must not find ours
+    descriptor, stack_dump = worker_arguments()
     try:
-        serve(Connection(int(descriptor)), Path(stack_dump), int(supervisor))
+        serve(Connection(int(descriptor)), Path(stack_dump))
     except (EOFError, BrokenPipeError):
-        os.killpg(0, signal.SIGKILL)
+        end_own_group()

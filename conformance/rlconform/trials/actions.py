@@ -8,13 +8,13 @@ from gymnasium import spaces
 from rlconform.crashes import raise_if_own
 from rlconform.findings import Finding
 from rlconform.own_errors import theirs
+from rlconform.spec import algorithms_with
 from rlconform.subject import Unsupported
 from rlconform.trials.inputs import FirstLayerInputs
 from rlconform.trials.ledger import OBS_WIDTH
-from rlconform.trials.runs import Run, first_difference
+from rlconform.trials.runs import LedgerRun, first_difference
 from rlconform.trials.trial import Subject, Unseen, trial
 
-_ONLINE = ("sac", "td3", "ddpg", "ppo")
 # One range narrower than ±1, one wide and off centre, and one wholly negative.
 _LOW, _HIGH = np.array([-0.4, 2, -3], np.float32), np.array([0.4, 10, -1], np.float32)
 _COMPARED = 32
@@ -28,12 +28,12 @@ def _in_unit_range(action: np.ndarray) -> np.ndarray:
     return 2 * (action - _LOW) / (_HIGH - _LOW) - 1
 
 
-@trial("evaluation", _ONLINE, "data.action-scale")
+@trial("evaluation", algorithms_with("environment", "continuous"), "data.action-scale")
 def action_scale(subject: Subject) -> Iterator[Finding]:
     """The recorded runs judge warm-up, training and stored actions. This adds those of `act`."""
     subject.require("act")
     options = {"exploration_noise": 0.0, "train_every": 24, "rollout_steps": 48, "batch_size": 16}
-    run = Run(subject, options, action_space=_lopsided()).learn(48).require_training()
+    run = LedgerRun(subject, options, action_space=_lopsided()).learn(48).require_training()
     entries = run.entries[-_COMPARED:]
     if not entries:
         raise Unseen("no environment was stepped")
@@ -61,7 +61,7 @@ def action_scale(subject: Subject) -> Iterator[Finding]:
     yield _extremes(run)
 
 
-def _act(run: Run, obs: np.ndarray) -> np.ndarray:
+def _act(run: LedgerRun, obs: np.ndarray) -> np.ndarray:
     return theirs(np.asarray, run.agent.act(obs), dtype=np.float64)
 
 
@@ -69,7 +69,7 @@ def _range(dim: int) -> str:
     return f"[{_LOW[dim]:g}, {_HIGH[dim]:g}]"
 
 
-def _extremes(run: Run) -> Finding:
+def _extremes(run: LedgerRun) -> Finding:
     """Huge observations saturate a squashed policy, which must then stand on a bound."""
     obs = 1e9 * np.random.default_rng(run.subject.seed).normal(size=(64, OBS_WIDTH))
     actions = _act(run, obs.astype(np.float32))
@@ -108,10 +108,10 @@ class _Relabeller:
         return self
 
 
-@trial("data.relabel", _ONLINE)
+@trial("data.relabel", algorithms_with("environment", "continuous"))
 def relabel(subject: Subject) -> Iterator[Finding]:
-    def build(function: _Relabeller) -> Run:
-        return Run(subject, {"relabel": function}, action_space=_lopsided())
+    def build(function: _Relabeller) -> LedgerRun:
+        return LedgerRun(subject, {"relabel": function}, action_space=_lopsided())
 
     function = _Relabeller(0.0)
     try:
@@ -138,7 +138,7 @@ def relabel(subject: Subject) -> Iterator[Finding]:
     yield from faults or [Finding("data.relabel", "pass", message)]
 
 
-def _wrong_arguments(run: Run, function: _Relabeller, inputs: FirstLayerInputs) -> Iterator[Finding]:
+def _wrong_arguments(run: LedgerRun, function: _Relabeller, inputs: FirstLayerInputs) -> Iterator[Finding]:
     obs, action, _, terminated = function.calls[0]
     if terminated.shape != (len(obs),):
         message = f"the reward function got `terminated` with shape {terminated.shape} for {len(obs)} rows"
@@ -173,11 +173,11 @@ def _critic_saw(inputs: FirstLayerInputs, obs: np.ndarray, action: np.ndarray) -
     )
 
 
-def _applied_when_stored(run: Run, function: _Relabeller) -> Iterator[Finding]:
+def _applied_when_stored(run: LedgerRun, function: _Relabeller) -> Iterator[Finding]:
     """Sampling meets some rows twice and others never; storing meets each once."""
     labelled = [int(row.argmax()) for call in function.calls for row in call[0]]
     collected = [int(entry.obs.argmax()) for entry in run.entries]
-    if run.subject.algorithm != "ppo" and len(labelled) > 8 and labelled == collected[: len(labelled)]:
+    if not run.subject.has("rollouts") and len(labelled) > 8 and labelled == collected[: len(labelled)]:
         yield Finding(
             "data.relabel",
             "fail",

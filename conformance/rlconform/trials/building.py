@@ -11,10 +11,10 @@ from gymnasium import spaces
 from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import algorithms_with
 from rlconform.subject import Builds, Recipe, Unsupported, settings_lent
 from rlconform.trials.inputs import FirstLayerInputs
-from rlconform.trials.runs import Run
+from rlconform.trials.runs import LedgerRun
 from rlconform.trials.trial import Subject, trial
 
 _ROWS = 6
@@ -23,7 +23,7 @@ _BUILDERS_ROLLOUT = 128  # a multiple of the usual minibatches, which a recipe d
 _LONGEST_ROLLOUT = 20_000  # of a preset
 
 
-@trial("config.batch", ALGORITHMS)
+@trial("config.batch", algorithms_with())
 def batch(subject: Subject) -> Iterator[Finding]:
     findings = list(_configured_sizes(subject))
     if hasattr(subject.adapter, "build"):
@@ -45,14 +45,14 @@ def _summed_up(clause: str, findings: list[Finding]) -> Iterator[Finding]:
 def _configured_sizes(subject: Subject) -> Iterator[Finding]:
     options = {"batch_size": _ROWS, "rollout_steps": _ROLLOUT}
     try:
-        run = Run(subject, {**options, "num_envs": 2} if subject.algorithm == "ppo" else options)
+        run = LedgerRun(subject, {**options, "num_envs": 2} if subject.has("rollouts") else options)
     except Unsupported:
-        run = Run(subject, options)
+        run = LedgerRun(subject, options)
     with FirstLayerInputs() as inputs:
         run.learn_rounds(1, most_steps=4 * _ROLLOUT).require_training()
     if "batch_size" in run.read:
         yield from _rows_per_step(inputs, "batch_size")
-    if subject.algorithm == "ppo" and "rollout_steps" in run.read:
+    if subject.has("rollouts") and "rollout_steps" in run.read:
         yield _steps_per_update(run, "rollout_steps", _ROLLOUT)
 
 
@@ -72,7 +72,7 @@ def _rows_per_step(inputs: FirstLayerInputs, option: str) -> Iterator[Finding]:
         yield Finding("config.batch", "unchecked", f"{option}={_ROWS} gave passes of twice as many rows")
 
 
-def _steps_per_update(run: Run, option: str, told: int) -> Finding:
+def _steps_per_update(run: LedgerRun, option: str, told: int) -> Finding:
     collected, envs = run.steps[0].clock, len(run.training_envs)
     message = f"{option}={told} collected {collected} steps from {envs} environment(s) before an update"
     # Collecting whole episodes takes a few steps more, and counting a vector's reset steps a few less.
@@ -83,9 +83,9 @@ def _steps_per_update(run: Run, option: str, told: int) -> Finding:
     return Finding("config.batch", "fail", message, diagnosis)
 
 
-def _build(subject: Subject, action_space: spaces.Space | None = None, **request: Any) -> Run:
+def _build(subject: Subject, action_space: spaces.Space | None = None, **request: Any) -> LedgerRun:
     builder = cast(Builds, subject.adapter)
-    return Run(
+    return LedgerRun(
         subject,
         {"num_envs": request.get("num_envs", 1)},
         action_space=action_space,
@@ -96,7 +96,7 @@ def _build(subject: Subject, action_space: spaces.Space | None = None, **request
 
 
 def _builder_rules(subject: Subject) -> Iterator[Finding]:
-    on_policy = subject.algorithm == "ppo"
+    on_policy = subject.has("rollouts")
     size: dict[str, Any] = (
         {"batch_size": _BUILDERS_ROLLOUT, "num_envs": 2} if on_policy else {"batch_size": _ROWS}
     )
@@ -117,7 +117,7 @@ def _builder_rules(subject: Subject) -> Iterator[Finding]:
     }
     if on_policy:
         mistakes["a batch of 128 steps from 3 environments"] = {**size, "num_envs": 3}
-    if subject.algorithm == "sac":
+    if subject.has("temperature"):
         mistakes["SAC on discrete actions"] = {"action_space": spaces.Discrete(3)}
     for mistake, request in mistakes.items():
         try:
@@ -137,7 +137,7 @@ def _builder_rules(subject: Subject) -> Iterator[Finding]:
             yield Finding("config.batch", "fail", f"{mistake} was accepted without an error")
 
 
-@trial("config.presets", ALGORITHMS)
+@trial("config.presets", algorithms_with())
 def presets(subject: Subject) -> Iterator[Finding]:
     subject.require("presets", "build")
     names = cast(Builds, subject.adapter).presets.get(subject.algorithm, ())
@@ -168,9 +168,9 @@ def _try_preset(subject: Subject, name: str) -> Finding:
     return Finding("config.presets", "pass", f"{name!r} builds and trains")
 
 
-@trial("config.no-mutation", ALGORITHMS)
+@trial("config.no-mutation", algorithms_with())
 def no_mutation(subject: Subject) -> Iterator[Finding]:
-    run = Run(subject)
+    run = LedgerRun(subject)
     if not settings_lent(run.config):
         raise Unsupported("the adapter hands its library no settings through `config.lend`")
     run.learn_rounds(1).require_training()

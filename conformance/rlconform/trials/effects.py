@@ -13,18 +13,16 @@ import torch
 from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import algorithms_with
 from rlconform.subject import Role, Unsupported
 from rlconform.trials.ledger import EPISODE_STEPS, OBS_WIDTH
-from rlconform.trials.runs import SMALL, Run, first_difference
-from rlconform.trials.steps import Step, Stepped, first_step_of
+from rlconform.trials.runs import SMALL, LedgerRun, first_difference
+from rlconform.trials.steps import LoggedStep, Stepped, first_step_of
 from rlconform.trials.trial import Subject, Unseen, trial
 
 CLAUSE = "config.effect"
 _IGNORED = "This matches an option that is accepted and then ignored."
 _LONGEST_WARMUP = 10_100  # past the longest default in the spec
-_REPLAY = ("sac", "td3", "ddpg")
-_OFF_POLICY = (*_REPLAY, "crr")
 
 Network = Literal["actor", "critic"]
 _ROLES: Mapping[Network, tuple[Role, ...]] = {"actor": ("actor",), "critic": ("critic1", "critic2")}
@@ -45,16 +43,16 @@ class Bench:
         self.subject = subject
         self.baseline = self.run(2)
 
-    def build(self, **options: Any) -> Run:
+    def build(self, **options: Any) -> LedgerRun:
         try:
-            return Run(self.subject, options)
+            return LedgerRun(self.subject, options)
         except (ValueError, AssertionError, NotImplementedError) as refusal:
             raise_if_own(refusal)
             if not options:
                 raise
             raise Unsupported(f"the library refuses the value ({describe_exception(refusal)})") from refusal
 
-    def run(self, rounds: int = 1, /, **options: Any) -> Run:
+    def run(self, rounds: int = 1, /, **options: Any) -> LedgerRun:
         return self.build(**options).learn_rounds(rounds)
 
     @cached_property
@@ -116,7 +114,7 @@ def learning_rate(bench: Bench, option: str) -> None:
             raise NoEffect(f"with {option}={told}, {name} took its first step at {seen:g}", rate == told)
 
 
-def _per_network(value: Any, has_effect: Callable[[Step, Stepped], bool], effect: str) -> Effect:
+def _per_network(value: Any, has_effect: Callable[[LoggedStep, Stepped], bool], effect: str) -> Effect:
     """An option that each network has: it must act on its own network and on no other."""
 
     def expect(bench: Bench, option: str) -> None:
@@ -137,7 +135,7 @@ def _per_network(value: Any, has_effect: Callable[[Step, Stepped], bool], effect
     return expect
 
 
-def _first_steps(run: Run, network: Network) -> list[tuple[Step, Stepped]]:
+def _first_steps(run: LedgerRun, network: Network) -> list[tuple[LoggedStep, Stepped]]:
     roles = run.roles()
     weights = [roles[role][0] for role in _ROLES[network] if role in roles]
     steps = [(first_step_of(weight, run.steps), weight) for weight in weights]
@@ -150,13 +148,13 @@ def _first_steps(run: Run, network: Network) -> list[tuple[Step, Stepped]]:
 _DECAY = 100.0
 
 
-def _decays(step: Step, stepped: Stepped) -> bool:
+def _decays(step: LoggedStep, stepped: Stepped) -> bool:
     """By the optimiser, or by a penalty in the loss, which at this size turns the gradient to the weights."""
     alignment = torch.cosine_similarity(stepped.gradient.flatten(), stepped.before.flatten(), dim=0)
     return stepped.settings.get("weight_decay") == _DECAY or bool(alignment > 0.9)
 
 
-def _is_sgd(step: Step, stepped: Stepped) -> bool:
+def _is_sgd(step: LoggedStep, stepped: Stepped) -> bool:
     return isinstance(step.optimizer, torch.optim.SGD)
 
 
@@ -179,7 +177,7 @@ def epochs(bench: Bench, option: str) -> None:
         raise NoEffect(f"epochs=3 gave {seen} optimiser steps a rollout, and 1 gave {usual}", seen == usual)
 
 
-def _first_round(run: Run) -> tuple[int, int]:
+def _first_round(run: LedgerRun) -> tuple[int, int]:
     """When training began, and with how many updates."""
     return next(iter(run.rounds.items()), (len(run.entries), 0))
 
@@ -196,7 +194,7 @@ def warmup_steps(bench: Bench, option: str) -> None:
 
 def _fixed_start(bench: Bench) -> int | None:
     """For a subject that did not train in a short run: the step at which it starts whatever its warm-up."""
-    if bench.subject.algorithm not in _REPLAY or "warmup_steps" not in bench.baseline.read:
+    if not bench.subject.has("replay") or "warmup_steps" not in bench.baseline.read:
         return None
     patient = bench.build().learn_until_stepped(_LONGEST_WARMUP)
     if not patient.steps:
@@ -235,7 +233,7 @@ def buffer_size(bench: Bench, option: str) -> None:
             )
 
 
-def _oldest_row(run: Run) -> int:
+def _oldest_row(run: LedgerRun) -> int:
     ages = []
     for step in run.steps:
         latest = {int(entry.obs.argmax()): row for row, entry in enumerate(run.entries[: step.clock])}
@@ -268,36 +266,39 @@ def exploration_noise(bench: Bench, option: str) -> None:
         raise NoEffect(f"exploration_noise=0.2 moved actions by {size:.3f} (root mean square)", size == 0)
 
 
-EFFECTS: Mapping[str, tuple[tuple[str, ...], Effect]] = {
-    "hidden": (ALGORITHMS, hidden),
-    "learning_rate": (ALGORITHMS, learning_rate),
-    "num_envs": ((*_REPLAY, "ppo"), num_envs),
-    "sde_period": (("sac", "ppo"), changes_the_run(3, sde_period=1)),
-    "critic_learning_rate": (_OFF_POLICY, learning_rate),
-    "actor_weight_decay": (_OFF_POLICY, _per_network(_DECAY, _decays, "weight decay")),
-    "critic_weight_decay": (_OFF_POLICY, _per_network(_DECAY, _decays, "weight decay")),
-    "actor_optimizer": (_OFF_POLICY, _per_network("sgd", _is_sgd, "plain gradient descent")),
-    "critic_optimizer": (_OFF_POLICY, _per_network("sgd", _is_sgd, "plain gradient descent")),
-    "batch_norm": (_OFF_POLICY, changes_the_run(True)),
-    "dropout": (_OFF_POLICY, changes_the_run(0.5)),
-    "warmup_steps": (_REPLAY, warmup_steps),
-    "train_every": (_REPLAY, train_every),
-    "gradient_steps": (_REPLAY, gradient_steps),
-    "buffer_size": (_REPLAY, buffer_size),
-    "n_step": (_REPLAY, changes_the_run(3)),
+EFFECTS: Mapping[str, tuple[tuple[str, ...], Effect]] = {  # the traits of whatever has the option
+    "hidden": ((), hidden),
+    "learning_rate": ((), learning_rate),
+    "num_envs": (("environment",), num_envs),
+    "sde_period": (("environment", "stochastic"), changes_the_run(3, sde_period=1)),
+    "critic_learning_rate": (("action-values", "actor"), learning_rate),
+    "actor_weight_decay": (("action-values", "actor"), _per_network(_DECAY, _decays, "weight decay")),
+    "critic_weight_decay": (("action-values", "actor"), _per_network(_DECAY, _decays, "weight decay")),
+    "actor_optimizer": (("action-values", "actor"), _per_network("sgd", _is_sgd, "plain gradient descent")),
+    "critic_optimizer": (("action-values", "actor"), _per_network("sgd", _is_sgd, "plain gradient descent")),
+    "batch_norm": (("action-values",), changes_the_run(True)),
+    "dropout": (("action-values",), changes_the_run(0.5)),
+    "warmup_steps": (("replay",), warmup_steps),
+    "train_every": (("replay",), train_every),
+    "gradient_steps": (("replay",), gradient_steps),
+    "buffer_size": (("replay",), buffer_size),
+    "n_step": (("replay",), changes_the_run(3)),
     # An entropy that no policy has drives α up, into its ceiling.
-    "max_alpha": (("sac",), changes_the_run(0.505, alpha=0.5, target_entropy=10.0, learning_rate=0.05)),
-    "exploration_noise": (("td3", "ddpg"), exploration_noise),
-    "noise_process": (("td3", "ddpg"), changes_the_run("ornstein-uhlenbeck")),
-    "max_action": (("td3", "ddpg"), changes_the_run(1e-4)),
-    "twin_critics": (("crr",), changes_the_run(False)),
-    "epochs": (("ppo",), epochs),
-    "normalise_advantages": (("ppo",), changes_the_run(False)),
-    "value_clip": (("ppo",), changes_the_run(1e-4, learning_rate=0.01, epochs=2)),
+    "max_alpha": (
+        ("temperature",),
+        changes_the_run(0.505, alpha=0.5, target_entropy=10.0, learning_rate=0.05),
+    ),
+    "exploration_noise": (("deterministic",), exploration_noise),
+    "noise_process": (("deterministic",), changes_the_run("ornstein-uhlenbeck")),
+    "max_action": (("deterministic",), changes_the_run(1e-4)),
+    "twin_critics": (("dataset",), changes_the_run(False)),
+    "epochs": (("ratio",), epochs),
+    "normalise_advantages": (("rollouts",), changes_the_run(False)),
+    "value_clip": (("ratio",), changes_the_run(1e-4, learning_rate=0.01, epochs=2)),
 }
 
 
-@trial(CLAUSE, ALGORITHMS)
+@trial(CLAUSE, algorithms_with())
 def effects(subject: Subject) -> Iterator[Finding]:
     bench = Bench(subject)
     if not bench.baseline.steps and (start := _fixed_start(bench)):
@@ -309,8 +310,8 @@ def effects(subject: Subject) -> Iterator[Finding]:
     bench.baseline.require_training()
     effective, untried = [], []
     whole = True
-    for option, (algorithms, expect) in EFFECTS.items():
-        if subject.algorithm not in algorithms or option not in bench.baseline.read:
+    for option, (needs, expect) in EFFECTS.items():
+        if not all(map(subject.has, needs)) or option not in bench.baseline.read:
             continue
         try:
             expect(bench, option)

@@ -18,8 +18,9 @@ from rlconform.cases import HYBRID_CASES
 from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding, worst
+from rlconform.spec import algorithms_with
 from rlconform.subject import HasHybridActions, HybridDistribution, Unsupported
-from rlconform.trials.runs import Run
+from rlconform.trials.runs import LedgerRun
 from rlconform.trials.trial import Subject, Unseen, trial
 from rlreference.hybrid import Hybrid, parts_of, widths_of
 
@@ -230,7 +231,7 @@ def _judge_variant(build: Build) -> Iterator[Finding]:
         yield finding
 
 
-@trial("hybrid distribution", ("ppo",), *_CLAUSES)
+@trial("hybrid distribution", algorithms_with("hybrid"), *_CLAUSES)
 def distribution(subject: Subject) -> Iterator[Finding]:
     subject.require("distributions")
     torch.manual_seed(subject.seed)
@@ -250,11 +251,11 @@ def _with_factors(variant: type[HybridDistribution], space: spaces.Dict) -> Hybr
     return variant(space, *_FACTORS)
 
 
-@trial("hybrid actions", ("ppo",), "data.action-bounds")
+@trial("hybrid actions", algorithms_with("hybrid"), "data.action-bounds")
 def bounds(subject: Subject) -> Iterator[Finding]:
     subject.require("distributions")
     space = _dict(_box(2, bound=0.1), spaces.Discrete(3), _box(1, bound=0.2))
-    actions = [entry.action for entry in Run(subject, action_space=space).learn_rounds(1).entries]
+    actions = [entry.action for entry in LedgerRun(subject, action_space=space).learn_rounds(1).entries]
     if not actions:
         raise Unseen("no environment was stepped")
     for key, part in space.items():

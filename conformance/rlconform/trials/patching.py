@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, cast
 
 from rlconform.findings import Finding
+from rlconform.spec import algorithms_with
 from rlconform.subject import Patches
 from rlconform.trials.trial import Subject, trial
 
@@ -20,7 +21,7 @@ class _Interruption(Exception):
     """Leaves the context as a failing training run would."""
 
 
-@trial("hybrid.restore", ("ppo",))
+@trial("hybrid.restore", algorithms_with("hybrid"))
 def restore(subject: Subject) -> Iterator[Finding]:
     subject.require("patch")
     patch = cast(Patches, subject.adapter).patch

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from rlconform.subject import Adapter, Arrays, Config, HasParameters, MakeEnv, Role, Unsupported, options_read
 from rlconform.trials.ledger import OBS_WIDTH, Entry, LedgerEnv, random_rows
 from rlconform.trials.noise import FixedNoise, seed_everything
-from rlconform.trials.steps import Step, logging_steps
+from rlconform.trials.steps import LoggedStep, logging_steps
 from rlconform.trials.trial import Subject, Unseen
 
 # Small enough that a run takes hundredths of a second. The learning rate all but freezes the networks.
@@ -36,18 +36,22 @@ _STEPS_A_ROUND = 8  # at the least, so that some actions follow the warm-up; off
 Build = Callable[[MakeEnv, Config], Adapter]
 
 
-def _usual_spaces(algorithm: str) -> list[spaces.Space]:
+def _usual_spaces(subject: Subject) -> list[spaces.Space]:
     """In order of preference."""
     # One dimension: a CRR that fails on several fails policy.sum-dims, and keeps these clauses.
-    box = spaces.Box(-1.0, 1.0, (1 if algorithm == "crr" else 2,), np.float32)
-    return [box, spaces.Discrete(3)] if algorithm in ("ppo", "crr") else [box]
+    box = spaces.Box(-1.0, 1.0, (1 if subject.has("dataset") else 2,), np.float32)
+    return [
+        space
+        for trait, space in (("continuous", box), ("discrete", spaces.Discrete(3)))
+        if subject.has(trait)
+    ]
 
 
 class _Enough(BaseException):
     """Ends a `learn` from inside its environment; a subject's `except Exception` lets it through."""
 
 
-class Run:
+class LedgerRun:
     """Two runs with the same `entropy` start from the same state of every generator outside the subject."""
 
     def __init__(
@@ -62,14 +66,14 @@ class Run:
     ) -> None:
         self.subject = subject
         self.options = {**SMALL, "algorithm": subject.algorithm, "seed": subject.seed, **(options or {})}
-        self.steps: list[Step] = []
+        self.steps: list[LoggedStep] = []
         self._cleared = 0  # how many of the steps have had their gradients cleared
         self._width = width
         self._entropy = 1000 * (subject.seed + 1) + 100 * entropy
         self._stop_after: int | None = None
         # Training seldom only saves time, so a library that trains after every step may do so.
         schedules = [self.options, {**self.options, "train_every": 1}]
-        tried = _usual_spaces(subject.algorithm) if action_space is None else [action_space]
+        tried = _usual_spaces(subject) if action_space is None else [action_space]
         refusals = []
         for space, schedule in itertools.product(tried, schedules):
             self.options = schedule
@@ -85,7 +89,7 @@ class Run:
         self.action_space = action_space
         self.envs: list[LedgerEnv] = []
         dataset = None
-        if self.subject.algorithm == "crr":
+        if self.subject.has("dataset"):
             dataset = random_rows(copy.deepcopy(action_space), 32, 0, self._width)
         self.config = Config(**self.options, dataset=dataset)
         seed_everything(self._entropy)
@@ -95,15 +99,15 @@ class Run:
     def read(self) -> dict[str, Any]:
         return options_read(self.config)
 
-    def learn(self, steps: int) -> "Run":
+    def learn(self, steps: int) -> "LedgerRun":
         """`steps` is for an environment; an offline agent takes a gradient step for each round's worth."""
         with logging_steps(self.steps, lambda: len(self.entries)):
-            self.agent.learn(max(1, steps // _STEPS_A_ROUND) if self.subject.algorithm == "crr" else steps)
+            self.agent.learn(max(1, steps // _STEPS_A_ROUND) if self.subject.has("dataset") else steps)
         return self
 
-    def learn_rounds(self, rounds: int, most_steps: int = _MOST_STEPS) -> "Run":
+    def learn_rounds(self, rounds: int, most_steps: int = _MOST_STEPS) -> "LedgerRun":
         """Cut `learn` short after so many rounds of training. The agent is not fit to learn again."""
-        if self.subject.algorithm == "crr":
+        if self.subject.has("dataset"):
             return self.learn(_STEPS_A_ROUND * rounds)
         self._stop_after = rounds
         with suppress(_Enough):
@@ -111,7 +115,7 @@ class Run:
         self._stop_after = None
         return self
 
-    def learn_until_stepped(self, most_steps: int) -> "Run":
+    def learn_until_stepped(self, most_steps: int) -> "LedgerRun":
         """As `learn_rounds(1)`, but a long round is cut short too, once each network has had its turn."""
 
         def stop(*_: Any) -> None:
@@ -122,7 +126,7 @@ class Run:
             self.learn_rounds(1, most_steps)
         return self
 
-    def update(self, batch: Arrays, noise: float, frozen: bool = False) -> list[Step]:
+    def update(self, batch: Arrays, noise: float, frozen: bool = False) -> list[LoggedStep]:
         """One `update`, with every normal draw equal to `noise`. Returns its own steps."""
         self._clear_gradients()
         done = len(self.steps)
@@ -137,7 +141,7 @@ class Run:
             optimizer.zero_grad(set_to_none=False)
         self._cleared = len(self.steps)
 
-    def require_training(self) -> "Run":
+    def require_training(self) -> "LedgerRun":
         if not any(step.tensors for step in self.steps):
             raise Unseen(
                 f"no torch optimiser stepped in {len(self.entries)} environment steps, "
@@ -185,7 +189,7 @@ class Run:
             raise _Enough
 
 
-def first_difference(one: Run, other: Run) -> str | None:
+def first_difference(one: LedgerRun, other: LedgerRun) -> str | None:
     """Where two runs part, or None if they are identical to the last bit."""
     for number, (a, b) in enumerate(zip(one.entries, other.entries, strict=False), start=1):
         if not np.array_equal(a.obs, b.obs):

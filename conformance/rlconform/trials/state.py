@@ -12,11 +12,11 @@ from torch import Tensor
 from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import algorithms_with
 from rlconform.subject import Arrays, Role, Unsupported
 from rlconform.trials.ledger import random_rows
-from rlconform.trials.runs import SMALL, Run, first_difference
-from rlconform.trials.steps import Step, copy
+from rlconform.trials.runs import SMALL, LedgerRun, first_difference
+from rlconform.trials.steps import LoggedStep, copy
 from rlconform.trials.trial import Subject, Unseen, trial
 
 # Large steps, so that a target lags visibly and a lost moment changes the next step.
@@ -40,7 +40,7 @@ Weights = Mapping[Role, Sequence[Tensor]]
 
 class _Update(NamedTuple):
     batch: Arrays
-    steps: list[Step]
+    steps: list[LoggedStep]
     weights: Weights  # afterwards
 
 
@@ -56,7 +56,7 @@ class _OutOfPhase(Exception):
     """The loaded agent takes its delayed steps in other updates. That is harmless, and ends a comparison."""
 
 
-@trial("state.resume", ALGORITHMS)
+@trial("state.resume", algorithms_with())
 def resume(subject: Subject) -> Iterator[Finding]:
     subject.require("save", "load")
     saved, learners = _trained(subject)
@@ -86,25 +86,25 @@ def resume(subject: Subject) -> Iterator[Finding]:
     yield Finding("state.resume", "pass", f"{message}, and learning went on")
 
 
-def _trained(subject: Subject) -> tuple[Run, list[Role]]:
+def _trained(subject: Subject) -> tuple[LedgerRun, list[Role]]:
     """An agent some way into training, and the roles that every such stretch of training moves."""
-    run = Run(subject, _LIVELY)
+    run = LedgerRun(subject, _LIVELY)
     start = _weights(run)
     run.learn(_STRETCH).require_training()
     syncs_often = "target_period" in run.read or "policy_delay" in run.read
     return run, [role for role in _moved(start, _weights(run)) if syncs_often or "target" not in role]
 
 
-def _reloaded(saved: Run) -> Run:
+def _reloaded(saved: LedgerRun) -> LedgerRun:
     subject = saved.subject
-    loaded = Run(subject, {**saved.options, "seed": subject.seed + 1}, entropy=1)
+    loaded = LedgerRun(subject, {**saved.options, "seed": subject.seed + 1}, entropy=1)
     with tempfile.TemporaryDirectory() as folder:
         saved.agent.save(Path(folder))
         loaded.agent.load(Path(folder))
     return loaded
 
 
-def _weights(run: Run) -> Weights:
+def _weights(run: LedgerRun) -> Weights:
     """A copy of every role's tensors; empty if the adapter does not show them."""
     try:
         return {role: [copy(tensor) for tensor in tensors] for role, tensors in run.roles().items()}
@@ -131,7 +131,7 @@ def _require_kept(before: Weights, after: Weights, event: str) -> None:
     raise _Lost(f"{event} changed {', '.join(changed)}")
 
 
-def _uninterrupted(saved: Run) -> list[_Update]:
+def _uninterrupted(saved: LedgerRun) -> list[_Update]:
     """The next updates of the agent that was saved; none if the adapter has no `update`."""
     if not hasattr(saved.agent, "update"):
         return []
@@ -142,7 +142,7 @@ def _uninterrupted(saved: Run) -> list[_Update]:
         return []
 
 
-def _compare_updates(uninterrupted: list[_Update], loaded: Run) -> int:
+def _compare_updates(uninterrupted: list[_Update], loaded: LedgerRun) -> int:
     """Give the loaded agent the same batches and noise. Returns how many optimiser steps agreed."""
     compared = 0
     for number, (batch, ours, weights) in enumerate(uninterrupted, start=1):
@@ -164,17 +164,17 @@ def _compare_updates(uninterrupted: list[_Update], loaded: Run) -> int:
     return compared
 
 
-def _batch(run: Run, seed: int) -> Arrays:
+def _batch(run: LedgerRun, seed: int) -> Arrays:
     rows = dict(random_rows(run.action_space, SMALL["batch_size"], seed))
-    if run.subject.algorithm == "ppo":
+    if run.subject.has("rollouts"):
         noise = np.random.default_rng(seed).normal(size=(3, SMALL["batch_size"])).astype(np.float32)
         rows |= {"value": noise[0], "advantage": noise[1], "value_target": noise[0] + noise[1]}
         rows["log_prob"] = 0.1 * noise[2] - 2.2  # about that of a fresh policy, so few ratios are clipped
     return rows
 
 
-def _compare_steps(expected: Step, seen: Step, when: str) -> None:
-    def flat(step: Step, part: str) -> Tensor:
+def _compare_steps(expected: LoggedStep, seen: LoggedStep, when: str) -> None:
+    def flat(step: LoggedStep, part: str) -> Tensor:
         return torch.cat([getattr(stepped, part).flatten() for stepped in step.tensors])
 
     if not expected.tensors:
@@ -208,11 +208,11 @@ def _relative_error(expected: Tensor, seen: Tensor) -> float:
     return float(((seen - expected).norm() / expected.norm().clamp(min=1e-12)).nan_to_num(nan=torch.inf))
 
 
-def _has_history(steps: Sequence[Step]) -> bool:
+def _has_history(steps: Sequence[LoggedStep]) -> bool:
     return any(stepped.has_history for step in steps for stepped in step.tensors)
 
 
-def _require_learning(run: Run, learners: Sequence[Role], event: str, history: bool) -> None:
+def _require_learning(run: LedgerRun, learners: Sequence[Role], event: str, history: bool) -> None:
     """What learned before `event` learns after it; with `history`, from its optimiser's moments."""
     before, done = _weights(run), len(run.steps)
     try:
@@ -235,7 +235,7 @@ def _require_learning(run: Run, learners: Sequence[Role], event: str, history: b
         raise _Lost(f"an optimiser had lost its moments after {event}", "This matches making it anew.")
 
 
-@trial("state.device", ALGORITHMS)
+@trial("state.device", algorithms_with())
 def device(subject: Subject) -> Iterator[Finding]:
     subject.require("to", "parameters")
     run, learners = _trained(subject)
@@ -258,7 +258,7 @@ def device(subject: Subject) -> Iterator[Finding]:
     yield Finding("state.device", "pass", f"{move} kept every role and optimiser, and learning went on")
 
 
-def _move(run: Run, target: torch.device | torch.dtype) -> None:
+def _move(run: LedgerRun, target: torch.device | torch.dtype) -> None:
     before = _weights(run)
     run.agent.to(target)
     _require_kept(before, _weights(run), f"a move to {target}")
@@ -267,23 +267,23 @@ def _move(run: Run, target: torch.device | torch.dtype) -> None:
         raise _Lost(f"a move to {target} left {', '.join(left)} behind")
 
 
-@trial("state.seed", ALGORITHMS)
+@trial("state.seed", algorithms_with())
 def seeding(subject: Subject) -> Iterator[Finding]:
     options: dict[str, Any] = {"device": "cuda:0"} if torch.cuda.is_available() else {}
     try:
-        first = Run(subject, {**options, "num_envs": 1 if subject.algorithm == "crr" else 2})
+        first = LedgerRun(subject, {**options, "num_envs": 1 if subject.has("dataset") else 2})
     except Unsupported:
-        first = Run(subject)
+        first = LedgerRun(subject)
     first.learn_rounds(2).require_training()
     if "seed" not in first.read:
         raise Unsupported("the adapter does not pass on `seed`")
     # Every generator outside the subject starts elsewhere, as it would in another process.
-    again = Run(subject, first.options, entropy=1).learn_rounds(2)
+    again = LedgerRun(subject, first.options, entropy=1).learn_rounds(2)
     if where := first_difference(first, again):
         suspect = next(cause for sign, cause in _UNSEEDED.items() if sign in where)
         yield Finding("state.seed", "fail", f"two runs with one seed differ, first in {where}", suspect)
         return
-    other = Run(subject, {**first.options, "seed": subject.seed + 1}).learn_rounds(2)
+    other = LedgerRun(subject, {**first.options, "seed": subject.seed + 1}).learn_rounds(2)
     if first_difference(first, other) is None:
         message = f"seeds {subject.seed} and {subject.seed + 1} gave identical runs"
         yield Finding("state.seed", "fail", message, "This matches a constant in place of the seed.")

@@ -15,10 +15,10 @@ from rlconform.cases.whole_updates import Critic, UpdateCase, each
 from rlconform.crashes import declined
 from rlconform.findings import Finding, worst
 from rlconform.own_errors import theirs
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import algorithms_with
 from rlconform.subject import Role, Unsupported
 from rlconform.trials.ledger import succeeds
-from rlconform.trials.runs import Run
+from rlconform.trials.runs import LedgerRun
 from rlconform.trials.steps import contains
 from rlconform.trials.tables import Update, Worksheet
 from rlconform.trials.trial import Subject, trial
@@ -31,7 +31,10 @@ _LOSSES: Mapping[str, tuple[Role, ...]] = {
     "alpha_loss": ("log_alpha", "alpha"),
     "value_loss": ("value",),
 }
-_OPTIONS: Mapping[str, Mapping[str, Any]] = {"sac": {"alpha": 0.4}, "ppo": {"entropy_coef": 0.1}}
+_OPTIONS: Mapping[str, Mapping[str, Any]] = {
+    "temperature": {"alpha": 0.4},
+    "rollouts": {"entropy_coef": 0.1},
+}  # by trait
 
 Candidates = dict[str, list[float]]
 """For each statistic, the values that it may rightly have."""
@@ -100,11 +103,11 @@ def _leaves(scalar: Tensor) -> list[Tensor]:
     return [node.variable for node in seen if hasattr(node, "variable")]
 
 
-@trial("stats.logged", ALGORITHMS)
+@trial("stats.logged", algorithms_with())
 def logged(subject: Subject) -> Iterator[Finding]:
     subject.require("stats")
     compared, gaps = [], []
-    for source in (_of_an_update,) if subject.algorithm == "crr" else (_of_an_update, _of_episodes):
+    for source in (_of_an_update,) if subject.has("dataset") else (_of_an_update, _of_episodes):
         try:
             stats, candidates = source(subject)
         except Unsupported as unsupported:
@@ -136,10 +139,10 @@ def _of_an_update(subject: Subject) -> tuple[Mapping[str, float], Candidates]:
     case = UpdateCase(
         name="statistics",
         clause=None,
-        algorithms=ALGORITHMS,
+        algorithms=(subject.algorithm,),
         reads="actor",
         expected=(),
-        options=_OPTIONS.get(subject.algorithm, {}),
+        options=next((options for trait, options in _OPTIONS.items() if subject.has(trait)), {}),
         critic1=Critic(q=tuple(_Q - 0.5 * (0.75 - 0.25)), slope=each(0.5), hinge=0.25),
         mean=(0.3, -0.1, 0.2, 0.0),
         action=each(0.75),  # better than the mean, so that CRR's weights are not zero
@@ -163,7 +166,7 @@ def _of_an_update(subject: Subject) -> tuple[Mapping[str, float], Candidates]:
         candidates[name] = [term.value for term in sorted(found, key=lambda term: len(term.leaves))]
         if len(own) == 2:  # equal twins, logged singly or summed
             candidates[name] += [2 * t.value for t in found if t.whole and _reaches_one(t, roles, own)]
-    if subject.algorithm == "ppo":
+    if subject.has("rollouts"):
         entropy = torch.distributions.Bernoulli(logits=torch.tensor(case.mean)).entropy().mean()
         candidates["entropy"] = [float(entropy), *(-value for value in candidates["actor_loss"])]
         # One ratio of the four is clipped, if the subject's objective shows that it had these ratios.
@@ -197,7 +200,7 @@ def _q_statistics(update: Update) -> Candidates:
 
 
 def _of_episodes(subject: Subject) -> tuple[Mapping[str, float], Candidates]:
-    run = Run(subject, {"train_every": 12}).learn(24).require_training()
+    run = LedgerRun(subject, {"train_every": 12}).learn(24).require_training()
     candidates: Candidates = {"average_return": [], "success_rate": []}
     for env in run.envs:
         candidates["average_return"] += _recent_means(env.returns)

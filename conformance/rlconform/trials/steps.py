@@ -24,7 +24,7 @@ class Stepped:
 
 
 @dataclass
-class Step:
+class LoggedStep:
     optimizer: Optimizer
     clock: int  # environment steps taken so far
     tensors: list[Stepped]
@@ -48,13 +48,13 @@ def contains(whole: Tensor, view: Tensor) -> bool:
     return 0 <= view.data_ptr() - whole.data_ptr() < whole.numel() * whole.element_size()
 
 
-def first_step_of(view: Tensor, steps: Sequence[Step]) -> Step | None:
+def first_step_of(view: Tensor, steps: Sequence[LoggedStep]) -> LoggedStep | None:
     return next((step for step in steps if step.holding(view)), None)
 
 
 @contextmanager
 def logging_steps(
-    steps: list[Step], clock: Callable[[], int] = lambda: 0, frozen: bool = False
+    steps: list[LoggedStep], clock: Callable[[], int] = lambda: 0, frozen: bool = False
 ) -> Iterator[None]:
     """Append each optimiser step to `steps`. If `frozen`, every step has size zero."""
     rates: list[tuple[dict[str, Any], Any]] = []
@@ -71,7 +71,7 @@ def logging_steps(
             if frozen and "lr" in group:
                 rates.append((group, group["lr"]))
                 group["lr"] = group["lr"] * 0
-        steps.append(Step(optimizer, clock(), tensors))
+        steps.append(LoggedStep(optimizer, clock(), tensors))
 
     def after(optimizer: Optimizer, *_: Any) -> None:
         while rates:

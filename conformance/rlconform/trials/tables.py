@@ -18,9 +18,10 @@ from torch import Tensor
 from rlconform.cases.whole_updates import OPTIONS, ROWS, Critic, Row, UpdateCase
 from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
+from rlconform.spec import has_trait
 from rlconform.subject import Arrays, Role, Unsupported
-from rlconform.trials.runs import Run
-from rlconform.trials.steps import Step, first_step_of
+from rlconform.trials.runs import LedgerRun
+from rlconform.trials.steps import LoggedStep, first_step_of
 from rlconform.trials.trial import Subject, Unseen
 
 _STATES = 2 * ROWS
@@ -36,8 +37,8 @@ Layer = tuple[Tensor, Tensor]
 class Update:
     """What the subject did with a case."""
 
-    run: Run
-    steps: list[Step]
+    run: LedgerRun
+    steps: list[LoggedStep]
 
     def by_row(self, role: Role) -> np.ndarray:
         """The gradient in the role's first output, for each row."""
@@ -67,29 +68,31 @@ class Worksheet:
 
     def __init__(self, subject: Subject) -> None:
         subject.require("parameters", "update")
+        if subject.algorithm not in OPTIONS:
+            raise Unseen(f"the suite has no worked case of {subject.algorithm}")
         self.subject = subject
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, LedgerRun] = {}
 
-    def agent_for(self, case: UpdateCase) -> Run:
+    def agent_for(self, case: UpdateCase) -> LedgerRun:
         wanted = {**OPTIONS[self.subject.algorithm], **case.options}
         key = repr((sorted(wanted.items()), case.action_dims))
         if key not in self._runs:
             self._runs[key] = self._build(wanted, case.action_dims)
         return self._runs[key]
 
-    def _build(self, wanted: Mapping[str, Any], action_dims: int) -> Run:
+    def _build(self, wanted: Mapping[str, Any], action_dims: int) -> LedgerRun:
         options = {"hidden": (_UNITS, _UNITS), "batch_size": ROWS, "rollout_steps": ROWS, **wanted}
-        if self.subject.algorithm == "crr":
+        if self.subject.has("dataset"):
             # Some libraries sync before the loss. A first update takes that sync, and no other comes.
             options["target_period"] = 100
-        if self.subject.algorithm != "ppo":
+        if not self.subject.has("rollouts"):
             box = spaces.Box(-1.0, 1.0, (action_dims,), np.float32)
-            run = Run(self.subject, {**options, "tau": 1e-6}, action_space=box, width=_STATES)
-            if self.subject.algorithm == "crr":
+            run = LedgerRun(self.subject, {**options, "tau": 1e-6}, action_space=box, width=_STATES)
+            if self.subject.has("dataset"):
                 self._update(run, UpdateCase(name="", clause=None, algorithms=(), expected=()))
             return run
         try:
-            return Run(self.subject, options, action_space=spaces.Discrete(2), width=_STATES)
+            return LedgerRun(self.subject, options, action_space=spaces.Discrete(2), width=_STATES)
         except Unsupported:
             raise
         except Exception as error:
@@ -99,7 +102,7 @@ class Worksheet:
     def update(self, case: UpdateCase) -> Update:
         """A delayed actor gets the same case again, until its turn comes."""
         run = self.agent_for(case)
-        needed: list[Role] = ["actor", "value" if self.subject.algorithm == "ppo" else "critic1"]
+        needed: list[Role] = ["actor", "value" if self.subject.has("rollouts") else "critic1"]
         if missing := [role for role in needed if not run.roles().get(role)]:
             raise Unseen(f"`parameters` shows no {' or '.join(missing)}")
         for _ in range(_LONGEST_DELAY):
@@ -109,13 +112,13 @@ class Worksheet:
         _require_plain_networks(run, steps)
         return Update(run, steps)
 
-    def _update(self, run: Run, case: UpdateCase) -> list[Step]:
+    def _update(self, run: LedgerRun, case: UpdateCase) -> list[LoggedStep]:
         for role, tensors in run.roles().items():
             _write(role, [tensor.detach() for tensor in tensors], case)
         return run.update(_batch(case, self.subject.algorithm), case.noise, frozen=True)
 
 
-def _require_plain_networks(run: Run, steps: Sequence[Step]) -> None:
+def _require_plain_networks(run: LedgerRun, steps: Sequence[LoggedStep]) -> None:
     roles = run.roles()
     shown = sum(
         t.numel() for role in roles if not role.startswith("target") for t in roles[role] if t.ndim > 1
@@ -125,7 +128,7 @@ def _require_plain_networks(run: Run, steps: Sequence[Step]) -> None:
         raise Unseen("the update trains a network that `parameters` does not show")
     if len({tensors[0].data_ptr() for tensors in roles.values()}) < len(roles):
         raise Unseen("two networks share their weights")
-    if "value" in roles and run.subject.algorithm != "ppo":
+    if "value" in roles and not run.subject.has("rollouts"):
         raise Unseen("the cases have no separate value network")
 
 
@@ -142,7 +145,7 @@ def _batch(case: UpdateCase, algorithm: str) -> Arrays:
         "terminated": np.array(case.terminated, bool),
         "truncated": np.zeros(ROWS, bool),
     }
-    if algorithm != "ppo":
+    if not has_trait(algorithm, "rollouts"):
         return batch
     probability = 1 / (1 + np.exp(-floats(case.mean)))
     return batch | {

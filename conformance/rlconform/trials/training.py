@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlconform.checks import judge
-from rlconform.checks.sheet import Sheet, is_recorded
+from rlconform.checks import CHECKS, judge
 from rlconform.crashes import raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.evidence import Recorder, SeenEnough
 from rlconform.evidence.budget import Budget
-from rlconform.findings import Judgement
-from rlconform.spec import CLAUSES
+from rlconform.findings import Finding, Judgement
+from rlconform.spec import CLAUSES, algorithms_with, clauses_for, has_trait
 from rlconform.subject import Adapter, Config, Unsupported, options_read
 from rlconform.trials.trial import Trial
 
@@ -51,7 +50,7 @@ _COMMON: dict[str, Any] = {
 }
 
 
-_RECORDED = " ".join(filter(is_recorded, CLAUSES))
+_RECORDED = " ".join(clause for clause in CLAUSES if clause in CHECKS)
 
 
 @dataclass(frozen=True)
@@ -79,14 +78,17 @@ class _Training:
 
     def _judged(self, adapter: type[Adapter], algorithm: str, seed: int) -> Judgement:
         options = _COMMON | self.options
-        observations, actions = spaces.Box(-np.inf, np.inf, (_OBSERVATIONS,)), _ACTION_SPACES[self.actions]
+        observations = spaces.Box(-np.inf, np.inf, (_OBSERVATIONS,))
+        actions = _ACTION_SPACES[self.actions if has_trait(algorithm, "continuous") else "choice"]
         budget = Budget(
             taped_passes=self.passes, acting_steps=self.acting_steps, most_updates=3 * self.passes
         )
         patience = _PATIENCE if self.plain else 0
         with Recorder(seed=seed, patience=patience, budget=budget) as recorder, suppress(SeenEnough):
             dataset = (
-                recorder.dataset(observations, actions(), _DATASET_STEPS) if algorithm == "crr" else None
+                recorder.dataset(observations, actions(), _DATASET_STEPS)
+                if has_trait(algorithm, "dataset")
+                else None
             )
             config = Config(algorithm=algorithm, seed=seed, dataset=dataset, **options)
             agent = adapter(lambda: recorder.probe(observations, actions(), self.largest_reward), config)
@@ -108,9 +110,10 @@ class _Training:
             raise recorder.guard.failure
         judgement = judge(recorder.recording, algorithm, options_read(config))
         if judgement.algorithm is None:
-            sheet = Sheet(algorithm)
-            sheet.unchecked(_RECORDED, judgement.summary)
-            return sheet.judgement()
+            recorded = (clause.id for clause in clauses_for(algorithm) if clause.id in CHECKS)
+            return Judgement(
+                algorithm, [Finding(clause, "unchecked", judgement.summary) for clause in recorded]
+            )
         return judgement if self.plain else replace(judgement, fingerprint={})
 
     @staticmethod
@@ -121,7 +124,7 @@ class _Training:
 
     def _steps(self, options: dict[str, Any], algorithm: str) -> int:
         """Somewhat more than the recorder needs; it ends the run itself."""
-        if algorithm == "ppo":
+        if has_trait(algorithm, "rollouts"):
             return int((3 if self.plain else 1) * options["rollout_steps"])
         return int(
             options["warmup_steps"]
@@ -131,13 +134,13 @@ class _Training:
         )
 
 
-def _trial(name: str, algorithms: str, clauses: str, run: _Training) -> Trial:
-    return Trial(name, tuple(algorithms.split()), tuple(clauses.split()), run)
+def _trial(name: str, traits: str, clauses: str, run: _Training) -> Trial:
+    return Trial(name, algorithms_with(*traits.split()), tuple(clauses.split()), run)
 
 
 def _rarer_space(name: str, actions: str) -> Trial:
     """Many PPOs lack these actions and do not say so. Only what is seen of their distribution counts."""
-    clauses = ("ppo.ratio", "ppo.entropy", "policy.sum-dims")
+    clauses = ("ppo.ratio", "pg.objective", "ppo.entropy", "policy.sum-dims")
     options = {"rollout_steps": 48, "batch_size": 24, "entropy_coef": 0.029, "learning_rate": 3e-3}
 
     def run(adapter: type[Adapter], algorithm: str, seed: int) -> Judgement:
@@ -148,16 +151,14 @@ def _rarer_space(name: str, actions: str) -> Trial:
             raise Unsupported(f"{_ACTION_SPACES[actions]()} actions: {describe_exception(error)}") from error
         return Judgement(algorithm, [finding for finding in judgement.findings if finding.clause in clauses])
 
-    return Trial(name, ("ppo",), clauses, run)
+    return Trial(name, algorithms_with("rollouts"), clauses, run)
 
-
-_OFF_POLICY = "sac td3 ddpg"
 
 TRIALS: tuple[Trial, ...] = (
-    _trial("training", _OFF_POLICY, _RECORDED, _Training({}, passes=48, acting_steps=40, plain=True)),
+    _trial("training", "replay", _RECORDED, _Training({}, passes=48, acting_steps=40, plain=True)),
     _trial(
         "training",
-        "ppo",
+        "rollouts",
         _RECORDED,
         _Training(
             {"entropy_coef": 0.029, "max_grad_norm": 0.21, "learning_rate": 1e-3}, passes=12, plain=True
@@ -165,7 +166,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "training",
-        "crr",
+        "dataset",
         _RECORDED,
         _Training(
             {"target_period": 3, "action_samples": 5, "max_grad_norm": 0.013},
@@ -176,7 +177,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "schedules",
-        _OFF_POLICY,
+        "replay",
         "sync.period sync.polyak temperature.fixed optim.clip target.bellman target.entropy actor.entropy",
         _Training(
             {
@@ -191,7 +192,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "rounds",
-        _OFF_POLICY,
+        "replay",
         "data.fresh-batch data.autoreset data.final-observation data.transition "
         "data.new-rows target.terminal target.truncation temperature.target explore.independent",
         _Training(
@@ -209,19 +210,19 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "return clipping",
-        "td3 ddpg",
+        "deterministic",
         "target.clip",
         _Training({"clip_return": 0.6}, passes=8, needs="clip_return"),
     ),
     _trial(
         "positive returns",
-        "td3 ddpg",
+        "deterministic",
         "target.clip",
         _Training({"clip_pos_returns": True}, passes=8, needs="clip_pos_returns"),
     ),
     _trial(
         "wandering noise",
-        "td3 ddpg",
+        "deterministic",
         "explore.noise explore.independent",
         _Training(
             {"noise_process": "ornstein-uhlenbeck", "train_every": 16},
@@ -233,7 +234,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "normalisation layers",
-        f"{_OFF_POLICY} crr",
+        "action-values",
         "sync.buffers target.networks",
         _Training(
             {"batch_norm": True, "dropout": 0.1, "policy_delay": 1},
@@ -244,15 +245,15 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "n-step returns",
-        _OFF_POLICY,
+        "replay",
         "target.bellman",
         _Training({"n_step": 3, "batch_size": 72, "policy_delay": 1}, passes=9, needs="n_step"),
     ),
     _trial(
         "several environments",
-        "ppo",
+        "rollouts",
         "gae data.autoreset data.final-observation data.transition "
-        "ppo.alignment ppo.value ppo.ratio ppo.entropy ppo.kl-stop",
+        "ppo.alignment ppo.value ppo.ratio pg.objective ppo.entropy ppo.kl-stop",
         _Training(
             {
                 "num_envs": 4,
@@ -270,13 +271,13 @@ TRIALS: tuple[Trial, ...] = (
     _rarer_space("several bits", "bits"),
     _trial(
         "a lone row",
-        "ppo",
+        "ratio",
         "ppo.minibatch ppo.ratio policy.sum-dims",
         _Training({"rollout_steps": 33, "batch_size": 16, "learning_rate": 3e-3}, actions="line"),
     ),
     _trial(
         "early stopping",
-        "ppo",
+        "ratio",
         "ppo.kl-stop",
         _Training(
             {"rollout_steps": 96, "batch_size": 48, "epochs": 12, "target_kl": 2e-4, "learning_rate": 3e-2},
@@ -284,16 +285,16 @@ TRIALS: tuple[Trial, ...] = (
             needs="target_kl",
         ),
     ),
-    _trial("several dimensions", "crr", "policy.sum-dims", _Training({"target_period": 2}, passes=4)),
+    _trial("several dimensions", "dataset", "policy.sum-dims", _Training({"target_period": 2}, passes=4)),
     _trial(
         "scaled rewards",
-        "crr",
+        "dataset",
         "target.bellman",
         _Training({"reward_scale": 1.7}, actions="line", passes=6, needs="reward_scale"),
     ),
     _trial(
         "exponential weights",
-        "crr",
+        "dataset",
         "crr.advantage crr.weight crr.no-gradient",
         _Training(
             {
@@ -310,7 +311,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "discrete actions",
-        "crr",
+        "dataset",
         "crr",
         _Training(
             {
@@ -326,7 +327,7 @@ TRIALS: tuple[Trial, ...] = (
     ),
     _trial(
         "binary choices",
-        "crr",
+        "dataset",
         "crr",
         _Training({"target_period": 2}, actions="choice", passes=16, plain=True),
     ),

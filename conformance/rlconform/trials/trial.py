@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from rlconform.findings import Finding, Judgement
+from rlconform.spec import has_trait
 from rlconform.subject import Adapter, Unsupported
 
 
@@ -30,6 +31,9 @@ class Subject:
     adapter: type[Adapter]
     algorithm: str
     seed: int
+
+    def has(self, trait: str) -> bool:
+        return has_trait(self.algorithm, trait)
 
     def require(self, *members: str) -> None:
         if missing := [f"`{member}`" for member in members if not hasattr(self.adapter, member)]:

@@ -11,7 +11,7 @@ from rlconform.cases.whole_updates import LADDER, OPTIONS, Row, UpdateCase
 from rlconform.crashes import declined, raise_if_own
 from rlconform.errors import describe_exception
 from rlconform.findings import Finding
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import algorithms_with
 from rlconform.subject import Role, Unsupported
 from rlconform.trials.tables import Update, Worksheet
 from rlconform.trials.trial import Subject, Trial, Unseen, trial
@@ -159,10 +159,10 @@ def _ladder_trial(algorithm: str) -> Trial:
     return trial("worked cases", (algorithm,), *clauses)(_climb)
 
 
-LADDERS = tuple(_ladder_trial(algorithm) for algorithm in ALGORITHMS)
+LADDERS = tuple(_ladder_trial(algorithm) for algorithm in OPTIONS)
 
 
-@trial("loss functions", ALGORITHMS, *{case.clause: None for case in (*CLASSIC_CASES, *FORMULA_CASES)})
+@trial("loss functions", algorithms_with(), *{case.clause: None for case in (*CLASSIC_CASES, *FORMULA_CASES)})
 def loss_functions(subject: Subject) -> Iterator[Finding]:
     """For the few subjects that offer their losses as functions. To the rest it has nothing to say."""
     adapter: Any = subject.adapter

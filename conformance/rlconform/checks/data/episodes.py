@@ -1,0 +1,68 @@
+"""data.final-observation and data.autoreset: what is stored where one episode gives way to the next."""
+
+from rlconform.checks.compare import count_of
+from rlconform.checks.data.transition import bootstraps_at_limits, wrong_final_observation
+from rlconform.checks.engine import check
+from rlconform.checks.gae.endings import reset_observation
+from rlconform.checks.notes import (
+    Notes,
+    failed,
+    inapplicable,
+    passed,
+    unchecked,
+)
+from rlconform.facts import Facts
+from rlconform.facts.run import lookup
+
+
+@check(
+    "data.final-observation",
+    after=("data.transition", "gae.episode-cut"),
+    unseen="no row cut by a time limit was seen to bootstrap",
+)
+def final_observation(facts: Facts) -> Notes:
+    yield from _in_replay(facts) if facts.has("action-values") else _in_rollouts(facts)
+
+
+def _in_replay(facts: Facts) -> Notes:
+    rows = facts.replayed
+    if not rows.truncated.any() and facts.targets.drops_truncated_rows:
+        yield inapplicable("rows that a time limit cuts are never trained on")
+    elif not rows.truncated.any() or not bootstraps_at_limits(facts):
+        yield unchecked("no episode's last row was bootstrapped")
+    elif rows.stand_in_for_final == "own":
+        yield unchecked("truncated rows bootstrap from their own observation")
+    elif rows.stand_in_for_final:
+        yield wrong_final_observation(facts)
+    else:
+        yield passed(f"all {rows.truncated.sum()} truncated rows hold their episode's final observation")
+
+
+def _in_rollouts(facts: Facts) -> Notes:
+    for estimate in facts.advantages:
+        ending = estimate.ends.truncated
+        if ending.bootstrap == "reset":
+            yield reset_observation(estimate)
+        elif ending.bootstrap == "final":
+            yield passed(
+                f"all {ending.rows.sum()} truncated rows bootstrap from their episode's final observation"
+            )
+        elif ending.bootstrap:
+            yield inapplicable("no episode's last row was bootstrapped")
+
+
+@check("data.autoreset", after=("data.transition",))
+def autoreset(facts: Facts) -> Notes:
+    rows = facts.rows
+    if rows.shifted or (rows.stale.any() and not facts.has("action-values")):
+        yield unchecked("cannot be judged while data.transition fails")
+    elif rows.beyond_chance(rows.reset_steps):
+        yield failed(
+            f"{count_of(rows.reset_steps)} trained rows begin at an episode's final observation, where no step was taken",
+            "storing the reset step of a gymnasium 1 vector environment",
+            facts.run.stepped_at,
+        )
+    elif lookup(~facts.run.experience.ordinary, rows.steps, False).any():
+        yield passed(f"none of {len(rows.obs)} trained rows spans two episodes")
+    else:
+        yield unchecked("no episode's end was among the trained rows")

@@ -1,0 +1,1 @@
+"""PPO's update, and what A2C shares with it."""

@@ -1,0 +1,153 @@
+"""ppo.minibatch and ppo.kl-stop: which rows are trained on, and how often."""
+
+from collections import Counter
+
+import numpy as np
+
+from rlconform.checks.compare import number
+from rlconform.checks.engine import check
+from rlconform.checks.notes import (
+    Notes,
+    failed,
+    measured,
+    passed,
+)
+from rlconform.evidence.identity import UNKNOWN
+from rlconform.facts import Facts, NotApplicable, NotSeen
+from rlconform.facts.dataflow import (
+    loss_at,
+)
+from rlconform.facts.divergence import is_lost
+from rlconform.facts.oracle import expected
+from rlconform.facts.rounds import Round
+from rlconform.facts.tolerances import (
+    NEARLY_ALL,
+)
+from rlconform.findings import Finding, Location
+from rlreference.ppo import approximate_kl
+
+_UNIDENTIFIED_SHARE = 25  # one row in so many, and two, may be missing because they were not identified
+# Libraries test after each minibatch or each epoch, against 1 to 1.5 times the target.
+_LARGEST_FACTOR, _FAR_PAST, _FAR_BELOW = 1.5, 4, 1000
+_LEAST_EPOCH, _LEAST_CUT = 0.7, 0.2  # of a rollout that an epoch covers, and of an epoch that a stop saves
+
+
+@check("ppo.minibatch", after=("data.transition", "ppo.kl-stop"))
+def minibatch(facts: Facts) -> Notes:
+    if lost := [term for term in facts.minibatches if is_lost(term.backward)]:
+        lone = [term for term in lost if len(term.obs) == 1][:1]
+        yield from (
+            failed(
+                "a minibatch of one row gives a NaN loss", "dividing by the deviation of one advantage", t.at
+            )
+            for t in lone
+        )
+        return
+    # Where rounds have several epochs, one that ends within its first was stopped early.
+    whole = [each for each in facts.rounds if each.has_epochs]
+    whole = whole or [each for each in facts.rounds if each.whole and not facts.options.get("target_kl")]
+    earlier: set[int] = set()
+    for current in facts.rounds:
+        at, batches = (
+            loss_at(current.minibatches[0].backward),
+            [t.obs[t.obs >= 0].tolist() for t in current.minibatches],
+        )
+        rows = {row for batch in batches for row in batch}
+        slack = min(
+            sum((t.obs == UNKNOWN).sum() for t in current.minibatches), 2 + len(rows) // _UNIDENTIFIED_SHARE
+        )
+        if len(rows & earlier) > slack:
+            fault = {"a buffer that is never cleared": len(earlier - rows) <= slack}
+            yield failed(f"{len(rows & earlier)} rows of an earlier rollout are trained on again", fault, at)
+        earlier |= rows
+        yield from _in_turn(batches, rows, slack, at)
+        if current in whole:
+            yield _all_collected(current, rows, slack, at)
+    yield measured("batch_size", len(facts.minibatches[0].obs))
+    if not whole:
+        raise NotSeen("no whole epoch was seen")
+    yield measured(
+        "rollout_steps", len({row for term in whole[0].minibatches for row in term.obs.tolist() if row >= 0})
+    )
+
+
+def _in_turn(batches: list[list[int]], rows: set[int], slack: int, at: Location) -> Notes:
+    counts: Counter[int] = Counter()
+    for batch in batches if rows else ():
+        counts.update(batch)
+        least = sorted(counts[row] for row in rows)[min(slack, len(rows) - 1)]
+        if (ahead := sum(count > least + 1 for count in counts.values())) > slack:
+            fault = {"sampling with replacement": any(len(set(each)) < len(each) for each in batches)}
+            yield failed(
+                f"{ahead} rows are used again before an epoch has covered all {len(rows)}", fault, at
+            )
+            return
+
+
+def _all_collected(current: Round, rows: set[int], slack: int, at: Location) -> Finding:
+    experience = current.run.experience
+    trained, values = (
+        np.isin(experience.obs, list(rows)),
+        next(current.value_tables(), np.zeros(len(experience.observations))),
+    )
+    collected = (experience.time > current.collected_since) & (experience.time < current.start)
+    # A step whose value was never asked for belongs to an evaluation; truncated rows may be dropped.
+    collected &= (
+        np.isin(experience.env, experience.env[trained])
+        & np.isfinite(values[experience.obs])
+        & ~experience.truncated
+    )
+    if (missing := (collected & ~trained).sum()) > slack and not current.run.options.get("target_kl"):
+        return failed(f"{missing} of the {collected.sum()} collected rows are never trained on", at=at)
+    return passed(f"each epoch covers each of {len(rows)} rows once")
+
+
+def _plain_estimate_passed(current: Round, limit: float) -> bool:
+    """Some libraries test mean(log π_old − log π), which may stay negative for long after the policy moved.
+
+    Whether they test it on each minibatch or each epoch, none trains on after a whole epoch over the limit.
+    """
+    over, size = [-term.log_ratio.mean() > limit for term in current.minibatches], len(current.first_epoch)
+    return any(all(over[start : start + size]) for start in range(0, len(over) - size, size))
+
+
+@check(
+    "ppo.kl-stop",
+    after=("ppo.ratio", "policy.sum-dims"),
+    unseen="the KL target was not passed by every usual estimate",
+)
+def kl_stop(facts: Facts) -> Notes:
+    if facts.stalled and facts.stalled.after == "nothing":
+        yield failed("each update ends before the policy's first step, at a KL of 0", at=facts.stalled.at)
+    current, target, epochs = facts.rounds[0], facts.options.get("target_kl"), facts.options.get("epochs")
+    if not target or not epochs:
+        raise NotApplicable("no KL target is known to be set")
+    terms, per_epoch = current.minibatches, len(current.first_epoch)
+    if not all(term.one_per_row for term in terms):
+        raise NotSeen("there is not one ratio for each row")
+    divergences = np.array([expected(approximate_kl, term.ratio) for term in terms])
+    epoch = max(
+        sum(len(term.obs) for term in current.first_epoch),
+        _LEAST_EPOCH * facts.options.get("rollout_steps", 0),
+    )
+    stopped = sum(len(term.obs) for term in terms) < (epochs - _LEAST_CUT) * epoch
+    since, limit = (
+        divergences[np.logical_or.accumulate(divergences > _FAR_PAST * target)],
+        _LARGEST_FACTOR * target,
+    )
+    if (
+        len(since) > 3 * per_epoch
+        and (since > limit).mean() > NEARLY_ALL
+        and _plain_estimate_passed(current, limit)
+    ):
+        message = f"the KL target was {target}, and {len(since)} more minibatches were trained after it passed {number(since[0])}"
+        yield failed(message, {"ignoring the option": not stopped}, terms[0].at)
+    elif stopped and divergences.max() < target / _FAR_BELOW and target > 1:
+        yield failed(
+            f"training stopped early at a KL of {number(divergences.max())}, far below the target of {target}",
+            at=terms[0].at,
+        )
+    elif stopped:
+        yield passed(
+            f"with a KL target of {target}, training stopped after minibatch {len(terms)}, in epoch {1 + (len(terms) - 1) // per_epoch} of {epochs}"
+        )

@@ -1,0 +1,105 @@
+"""Finds a probability ratio, or a weighted log π, in a loss's arithmetic. It must find a wrong one too."""
+
+import numpy as np
+
+from rlconform.evidence.graph import Call, Node, Ref, calls_behind, upstream
+from rlconform.evidence.recording import Backward
+from rlconform.evidence.replay import Replay
+from rlconform.facts.dataflow import gradient_paths, loss_calls, trained_arithmetic
+from rlconform.facts.likelihood import Likelihood
+from rlconform.facts.response import slope_at
+from rlconform.facts.run import RecordedRun
+from rlconform.facts.tolerances import REPLAYED
+
+_NEAR_ONE = 0.25  # most ratios stay within a usual clip
+_CLIP_LIMITS = (0.3, 2.0)  # any clip of a ratio lies between these
+
+
+def find_ratio(run: RecordedRun, backward: Backward) -> Likelihood | None:
+    behind = [node for node in trained_arithmetic(backward) if node.function]
+    rows = [len(run.obs(call)) for call in loss_calls(backward) if run.rows(call)]
+    clamped = [node.inputs[0].node for node in behind if node.name == "clamp" and _straddles_one(node)]
+    logged = upstream((n for n in behind if n.name == "log"), stop=lambda n: n.time <= behind[0].time)
+    possible = [
+        node
+        for node in behind
+        if node.name in ("exp", "div") and node not in logged and node.value.size in rows
+        if any(calls_behind(node))
+    ]
+    candidates = (
+        [_unweighted(node) for node in clamped if any(calls_behind(node))]
+        or [node for node in possible if np.median(np.abs(node.value - 1)) < _NEAR_ONE]
+        or [node for node in possible if node.name == "exp" and _is_quotient(node)]
+    )
+    if not candidates or not rows:
+        return None
+    ratio = candidates[-1]
+    logarithmic = ratio.name == "exp" and ratio.inputs[0].node.value.size == ratio.value.size
+    if logarithmic:  # some libraries clip before `exp`
+        ratio = ratio.inputs[0].node
+        while ratio.name == "clamp":
+            ratio, clamped = ratio.inputs[0].node, [ratio]
+    alike = (node for node in behind if node.name == ratio.name and node.origins == ratio.origins)
+    twins = [
+        n for n in alike if n.inputs[0].node is ratio.inputs[0].node and np.array_equal(n.value, ratio.value)
+    ]
+    return Likelihood(run, backward, twins or [ratio], "log-ratio" if logarithmic else "ratio", bool(clamped))
+
+
+def _unweighted(clamped: Node) -> Node:
+    """The ratio itself, where it was multiplied by something before the clamp."""
+    node = clamped
+    while node.name in ("mul", "neg") and len(learned := _learned(node)) == 1:
+        node = learned[0].node
+        if _is_quotient(node):
+            return node
+    return clamped
+
+
+def _is_quotient(node: Node) -> bool:
+    """Whether each row's learned number is set against a stored one, as p / q or exp(log p − log q)."""
+    meeting = node.inputs[0].node if node.name == "exp" else node
+    sizes = [ref.value.size for ref in meeting.inputs]
+    divides = meeting.name == ("sub" if node.name == "exp" else "div")
+    return divides and len(_learned(meeting)) == 1 and sizes == [meeting.value.size] * 2
+
+
+def _learned(node: Node) -> list[Ref]:
+    return [ref for ref in node.inputs if ref.carries_gradient and any(calls_behind(ref.node))]
+
+
+def _straddles_one(clamp: Node) -> bool:
+    limits = [float(np.mean(limit.value)) if isinstance(limit, Ref) else limit for limit in clamp.args[1:3]]
+    if len(limits) != len(_CLIP_LIMITS) or None in limits:
+        return False
+    return bool(_CLIP_LIMITS[0] < min(limits) < 1 < max(limits) < _CLIP_LIMITS[1])
+
+
+def find_weighted_log_prob(run: RecordedRun, backward: Backward, policy: list[Call]) -> Likelihood | None:
+    """The first number for each row that is made of the policy's outputs and an action, meets a weight for
+    that row, and in which the loss is linear."""
+    heads, rows = {call.head for call in policy}, len(policy[0].outputs)
+    scored: set[Node] = set()
+    for node in gradient_paths(backward):
+        own = [ref.node for ref in node.inputs if ref.carries_gradient and ref.node.origins & heads]
+        per_row = [ref for ref in node.inputs if ref.node not in own and ref.value.size >= rows]
+        if (
+            len(own) == 1
+            and own[0] in scored
+            and per_row
+            and own[0].value.size in (rows, rows * run.action_size)
+        ):
+            nudged = own[0].value + run.random.normal(size=own[0].value.shape)
+            if np.allclose(slope_at(backward, own[0]), slope_at(backward, own[0], nudged), rtol=REPLAYED, atol=0):
+                return Likelihood(run, backward, own, "log π" if _is_concave(own[0], heads) else "−log π")
+        if own and (per_row or not scored.isdisjoint(own)):
+            scored.add(node)
+    return None
+
+
+def _is_concave(node: Node, heads: set[Node]) -> bool:
+    """A log π falls on average, whichever way the policy's outputs are moved."""
+    replay, random = Replay([node.ref], heads), np.random.default_rng(0)
+    steps = {head: random.normal(size=head.value.shape) for head in sorted(heads, key=lambda head: head.time)}
+    moved = [replay.values({h: h.value + side * step for h, step in steps.items()})[0] for side in (-1, 1)]
+    return not np.nanmean(moved) > node.value.mean()

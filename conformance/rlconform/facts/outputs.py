@@ -1,0 +1,95 @@
+"""What each network's output is, told by what it is given and how the loss responds to it."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+
+from rlconform.evidence.graph import Call, Node, calls_behind
+from rlconform.evidence.recording import Backward
+from rlconform.evidence.replay import Replay
+from rlconform.facts.dataflow import is_fed, loss_calls
+from rlconform.facts.response import LossGradient
+from rlconform.facts.run import RecordedRun
+from rlconform.facts.tolerances import REPLAYED
+
+_MOST_TWINS = 2  # in one output layer
+_LEVELS = (-7.0, 7.0)  # far enough to make any twin the lower one
+
+
+def takes_action(run: RecordedRun, call: Call) -> bool:
+    """Whether a network was given an action beside the observation, and gave a value for it."""
+    rows = run.rows(call)
+    if rows is None or rows.extra is None or call.width > _MOST_TWINS:
+        return False
+    return rows.extra.value.shape[1] in (run.action_size, run.choices)
+
+
+def covers_actions(run: RecordedRun, call: Call) -> bool:
+    """Whether it gave a number for each discrete action: their values, or their logits."""
+    return call.width == run.choices and not takes_action(run, call)
+
+
+class Outputs:
+    """One line of code always does the same, so each question is replayed once for each line."""
+
+    def __init__(self, run: RecordedRun) -> None:
+        self.run = run
+        self._answers: dict[Hashable, bool] = {}
+
+    def in_loss(self, backward: Backward) -> list[Call]:
+        return [call for call in loss_calls(backward) if self.run.rows(call)]
+
+    def is_value(self, backward: Backward, call: Call, position: int) -> bool:
+        """Of a state or of actions, as opposed to a policy's output or values that only choose."""
+        if covers_actions(self.run, call):
+            key = ("level", backward.place, position, call.network)
+            if key not in self._answers:
+                self._answers[key] = _responds_to_level(backward, call)
+            return self._answers[key]
+        return takes_action(self.run, call) or (call.width == 1 and call.network not in self.policies)
+
+    def is_regressed(self, backward: Backward, call: Call, trained: list[Call]) -> bool:
+        """Whether it stands on either side of a regression, alone or with its twins."""
+        key = ("sign", backward.place, trained.index(call), call.network, is_fed(call))
+        if key not in self._answers:
+            twins = [c for c in trained if is_fed(c) == is_fed(call) and self.run.same_rows(c, call)]
+            self._answers[key] = any(
+                LossGradient(backward, calls).changes_sign() for calls in ([call], twins)
+            )
+        return self._answers[key]
+
+    @cached_property
+    def policies(self) -> set[Hashable]:
+        """The networks whose outputs go into another network, or have noise added to them."""
+        calls = self.run.calls
+        found: set[Hashable] = {
+            source.network
+            for call in calls
+            for entry in call.inputs
+            for source in calls_behind(entry.ref.node)
+        }
+        for call in calls:
+            if call.network not in found and any(
+                _is_draw(node, call) for node in call.head.descendants or ()
+            ):
+                found.add(call.network)
+        return found
+
+
+def _is_draw(node: Node, call: Call) -> bool:
+    if node.value.size < len(call.outputs) or all(origin.kind != "noise" for origin in node.origins):
+        return False
+    return all(other.inputs == call.inputs for other in calls_behind(node))
+
+
+def _responds_to_level(backward: Backward, call: Call) -> bool:
+    """Adding one number to all of a row's outputs changes no softmax, draw or argmax, and any value."""
+    replay = Replay(backward.losses, [call.head])
+    base, *moved = (
+        np.concatenate(
+            [loss.ravel() for loss in replay.values({call.head: call.head.value.astype(float) + level})]
+        )
+        for level in (0.0, *_LEVELS)
+    )
+    return not np.allclose(moved, base, rtol=REPLAYED, atol=REPLAYED)

@@ -1,0 +1,259 @@
+"""Explains a critic's target as rewards plus a discounted value, without assuming either."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from rlconform.evidence.graph import Call
+from rlconform.evidence.recording import Backward
+from rlconform.facts.fitting import Fit, columns, consensus, enough_rows, exact_fit, least_squares
+from rlconform.facts.oracle import expected
+from rlconform.facts.outputs import covers_actions
+from rlconform.facts.run import RecordedRun, lookup
+from rlconform.facts.tolerances import BATCHED, REPLAYED, SAME_BITS, SOME, TARGET
+from rlconform.facts.value_terms import Regression, ValuedActions
+from rlreference.critics import twin_min
+
+_LONGEST_SPAN = 32
+_UNKNOWNS = 5  # beside the rewards' weights: an offset, γ and α, and two to spare
+
+
+@dataclass(frozen=True)
+class Span:
+    """The steps that each row's target sums over."""
+
+    rewards: np.ndarray  # (rows, n), zero past the end
+    length: np.ndarray
+    last: np.ndarray  # the step whose next observation is bootstrapped from
+
+
+def span_of(run: RecordedRun, steps: np.ndarray, seen_next: np.ndarray, n: int) -> Span:
+    """At most n steps: fewer where the episode ends, or where the replay had not yet got further."""
+    experience = run.experience
+    rewards, length, last = np.zeros((len(steps), n)), np.ones(len(steps), dtype=int), steps.copy()
+    going = steps >= 0
+    for k in range(n):
+        rewards[going, k], length[going] = experience.reward[last[going]], k + 1
+        following = lookup(experience.following, last)
+        going &= lookup(experience.ordinary, last, False) & (following >= 0)
+        going &= (lookup(experience.next_obs, last) != seen_next) & (k + 1 < n)
+        last = np.where(going, following, last)
+    return Span(rewards, length, last)
+
+
+def steps_ahead(run: RecordedRun, terms: list[Regression]) -> int:
+    """The n of n-step targets: how far ahead the bootstrap's observation lies."""
+    lengths = []
+    for term in terms:
+        seen = next_observations(term)
+        span = span_of(run, term.steps, seen, _LONGEST_SPAN)
+        lengths.append(span.length[(seen >= 0) & (lookup(run.experience.next_obs, span.last) == seen)])
+    found = np.concatenate(lengths)
+    return int(found.max()) if len(found) and (found > 1).mean() > SOME else 1
+
+
+def _row_sources(term: Regression) -> np.ndarray | None:
+    """Weights that average the bootstrap's rows into the target's; None if they pair up in order."""
+    assert term.bootstrap is not None
+    seen = term.run.obs(term.bootstrap.calls[0])
+    if len(seen) == len(term.steps):
+        return None
+    matches = lookup(term.run.experience.next_obs, term.steps, -3)[:, None] == seen
+    if len(seen) > len(term.steps):
+        # Several actions were sampled for each row; rows that share an observation cannot be told apart.
+        matches &= matches.sum(1, keepdims=True) == len(seen) // len(term.steps)
+    return np.asarray(matches / np.maximum(matches.sum(1, keepdims=True), 1))
+
+
+def next_observations(term: Regression) -> np.ndarray:
+    if term.bootstrap is None:
+        return np.full(len(term.steps), -1)
+    seen, sources = term.run.obs(term.bootstrap.calls[0]), _row_sources(term)
+    if term.bootstrap.policy and np.array_equal(seen, term.obs):
+        # The critic was given s by mistake; the policy may still have been given the row's next observation.
+        seen = term.run.obs(term.bootstrap.policy.calls[0])
+    return seen if sources is None else np.where(sources.any(1), seen[sources.argmax(1)], -1)
+
+
+def joins(q: np.ndarray, own: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Ways to make one value of several critics' values, the spec's first."""
+    yield "min", expected(twin_min, q)
+    if len(pairs := list(combinations(range(len(q)), 2))) > 1:
+        yield from (("min", expected(twin_min, q[list(pair)])) for pair in pairs)
+    if len(q) > 1:
+        yield from (("first", q[0]), ("last", q[-1]), ("own", q[own % len(q)]))
+        yield from (("mean", q.mean(0)), ("max", q.max(0)))
+        yield "lower on average", q[q.mean(1).argmin()]
+
+
+@dataclass(eq=False)
+class Explanation:
+    """target = offset + Σ reward coefficients × rewards + discount × value + entropy weight × log π."""
+
+    fit: Fit
+    join: str
+    choice: str  # for a critic with one output per action: which of them was taken
+    value: np.ndarray
+    offset: float
+    reward_weights: np.ndarray
+    discount: float
+    log_prob_weight: float
+
+    @property
+    def reward_scale(self) -> float:
+        return float(self.reward_weights[0])
+
+    @property
+    def gamma(self) -> float:
+        return float(np.sign(self.discount) * abs(self.discount) ** (1 / len(self.reward_weights)))
+
+
+class TargetBatch:
+    """One batch of targets."""
+
+    def __init__(self, term: Regression, target: np.ndarray, critic: int, n: int) -> None:
+        self.term, self.target, self.critic, self.n = term, target, critic, n
+        self.run, experience = term.run, term.run.experience
+        self.next_obs = next_observations(term)
+        self.span = span_of(self.run, term.steps, self.next_obs, n)
+        self.known = np.isfinite(target) & (term.steps >= 0)
+        sources = _row_sources(term) if term.bootstrap else None
+        self._sources = sources
+        self.valued = np.ones(len(target), dtype=bool) if sources is None else sources.any(1)
+        self.terminated = self.known & lookup(experience.terminated, self.span.last, False)
+        self.truncated = self.known & lookup(experience.truncated, self.span.last, False)
+        self.ordinary = self.known & self.valued & lookup(experience.ordinary, self.span.last, False)
+        largest = np.abs(term.bootstrap.values).max() if term.bootstrap else 0.0
+        self.tolerance = TARGET * max(np.abs(target[self.known]).max(initial=0), largest, BATCHED)
+
+    @property
+    def backward(self) -> Backward:
+        return self.term.backward
+
+    def _per_row(self, values: np.ndarray) -> np.ndarray:
+        return values if self._sources is None else values @ self._sources.T
+
+    @cached_property
+    def log_prob(self) -> np.ndarray | None:
+        node = self.term.bootstrap.log_prob if self.term.bootstrap else None
+        if node is None or not self.term.bootstrap:
+            return None
+        rows = self.term.bootstrap.values.shape[1]
+        if node.value.size % rows:
+            return None
+        return self._per_row(node.value.reshape(rows, -1).mean(1).astype(float))
+
+    def _values(self) -> Iterator[tuple[str, str, np.ndarray]]:
+        bootstrap = self.term.bootstrap
+        if bootstrap is None:
+            yield "min", "", np.zeros(len(self.target))
+            return
+        for choice, q, weights in action_values(bootstrap):
+            for join, value in joins(q.reshape(len(q), -1), self.critic):
+                yield join, choice, self._per_row((value.reshape(q.shape[1:]) * weights).sum(0))
+
+    @cached_property
+    def _plain(self) -> np.ndarray:
+        """Rows in mid-episode with a whole span, less those that a clip may be holding at a limit."""
+        rows, limit = (
+            self.ordinary & (self.span.length == self.n),
+            self.run.options.get("clip_return") or np.inf,
+        )
+        highest = 0.0 if self.run.options.get("clip_pos_returns") else limit
+        for edge in (self.target[rows].min(initial=np.inf), self.target[rows].max(initial=-np.inf)):
+            held = np.abs(self.target - edge) < SAME_BITS
+            if (
+                len(np.unique(self.term.steps[rows & held])) > 1
+                or min(abs(edge + limit), abs(edge - highest)) < REPLAYED
+            ):
+                rows = rows & ~held
+        return rows
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        """The one that holds on most rows."""
+        rows = self._plain
+        log_prob = [] if self.log_prob is None else [self.log_prob]
+        best: Explanation | None = None
+        for solve in (exact_fit, consensus):
+            for join, choice, value in self._values():
+                features = columns(1, *self.span.rewards.T, value, *log_prob)[rows]
+                fit = solve(features, self.target[rows], self.tolerance)
+                if fit and (best is None or fit.explained.sum() > best.fit.explained.sum() + 1):
+                    offset, *rewards, discount = fit.coefficients[: self.n + 2]
+                    entropy = fit.coefficients[-1] if log_prob else 0.0
+                    best = Explanation(fit, join, choice, value, offset, np.array(rewards), discount, entropy)
+                    if fit.explained.all():
+                        return best
+        return best
+
+    def follows(self, join: str) -> bool:
+        """Whether this way of joining the critics gives the values that explain the targets."""
+        found = self.explanation
+        values = (value for name, _, value in self._values() if name == join)
+        return found is not None and any(
+            (np.abs(value - found.value)[self._plain] <= self.tolerance).all() for value in values
+        )
+
+    def contradicts(self, discount: float) -> bool:
+        """Whether the explained rows rule out this weight on the next value. Young values vary little."""
+        found = self.explanation
+        assert found is not None
+        rows = np.flatnonzero(self._plain)[found.fit.explained]
+        others = columns(1, *self.span.rewards.T, *([] if self.log_prob is None else [self.log_prob]))
+        rest = self.target - discount * found.value
+        return not least_squares(others[rows], rest[rows], 4 * self.tolerance).explained.all()
+
+    @property
+    def shows_reward(self) -> bool:
+        """Whether the explained rows were paid differently, so that the reward's weight was measured."""
+        assert self.explanation is not None
+        return bool(np.ptp(self.span.rewards[self._plain, 0][self.explanation.fit.explained]) > 0)
+
+    @cached_property
+    def readable(self) -> bool:
+        return self._enough(self._plain)
+
+    @property
+    def readable_without_rewards(self) -> bool:
+        """Under a running normaliser, only the rows that were paid nothing obey one formula."""
+        unpaid = self._plain & ~self.span.rewards.any(1)
+        return self._enough(unpaid) and unpaid.sum() > self._plain.sum() / 3
+
+    def _enough(self, rows: np.ndarray) -> bool:
+        return enough_rows(len(np.unique(self.term.steps[rows])), self.n + _UNKNOWNS)
+
+
+def action_values(valued: ValuedActions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Candidates for (what the action is, values as (critics, actions, rows), each action's weight)."""
+    if not covers_actions(valued.run, valued.calls[0]):
+        yield "", valued.values[:, None], np.ones(1)
+        return
+    q = valued.values.reshape(-1, valued.calls[0].width, valued.values.shape[1])
+    for chooser in valued.choosers:
+        for node in chooser.head.descendants or ():
+            if node.value.dtype.kind == "i" and node.value.size == q.shape[2]:
+                name = "sampled" if any(origin.kind == "noise" for origin in node.origins) else "likeliest"
+                yield name, q, np.eye(q.shape[1])[node.value.ravel()].T
+        yield "expected", q, expected(torch.softmax, chooser.members(chooser.head.value), 0)
+    yield "best", q, np.eye(q.shape[1])[q.min(0).argmax(0)].T
+    for name, pick in (("best", np.max), ("worst", np.min), ("average", np.mean)):
+        yield name, pick(q, axis=1, keepdims=True), np.ones(1)
+
+
+def batches_of(terms: list[Regression], critics: list[Call], n: int) -> list[TargetBatch]:
+    """One for each distinct vector of targets."""
+    batches = []
+    for term in terms:
+        first = [call.network for call in critics].index(term.call.network)
+        for number, target in enumerate(term.targets):
+            repeats = number and np.allclose(target, term.targets[0], rtol=0, atol=SAME_BITS, equal_nan=True)
+            if not repeats and np.isfinite(target).any():
+                batches.append(TargetBatch(term, target, first + number, n))
+    return batches

@@ -1,0 +1,158 @@
+"""The terms of a loss that hold a value: a regression of it, or an ascent on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rlconform.evidence.graph import Call, Node, calls_behind
+from rlconform.evidence.identity import Columns
+from rlconform.evidence.recording import Backward
+from rlconform.evidence.source import Place
+from rlconform.facts.dataflow import loss_at, own_line
+from rlconform.facts.outputs import covers_actions, takes_action
+from rlconform.facts.policy_pass import PolicyPass, policy_terms
+from rlconform.facts.response import LossGradient, Minimum
+from rlconform.facts.run import RecordedRun
+from rlconform.findings import Location
+
+_CALLS_BACK = 8  # among which an action that went through NumPy has its source
+
+
+@dataclass(eq=False)
+class ValuedActions:
+    """Critics asked about one batch of actions, with whatever chose them."""
+
+    run: RecordedRun
+    calls: list[Call]
+    choosers: list[Call] = field(default_factory=list)  # pick among the values of every discrete action
+
+    @cached_property
+    def action(self) -> Columns | None:
+        rows = self.run.rows(self.calls[0])
+        return rows.extra if rows else None
+
+    @cached_property
+    def policy(self) -> PolicyPass | None:
+        action = self.action
+        return PolicyPass(action) if action and any(calls_behind(action.entry.ref.node)) else None
+
+    @cached_property
+    def chosen_by(self) -> list[Call]:
+        """The passes that chose the action, even if it went through NumPy on the way."""
+        if self.policy or self.action is None:
+            return self.policy.calls if self.policy else self.choosers
+        action = self.action.value
+
+        def made_it(call: Call) -> bool:
+            made = (node.value for node in (call.head, *(call.head.descendants or ())))
+            return any(v.size == action.size and np.allclose(v.reshape(action.shape), action) for v in made)
+
+        earlier = self.run.calls_between(0, self.calls[0].head.time)[-_CALLS_BACK:]
+        return [call for call in earlier if not takes_action(self.run, call) and made_it(call)][-1:]
+
+    @cached_property
+    def log_prob(self) -> Node | None:
+        """The log π that is combined with these values."""
+        among = (node for call in self.calls for node in call.head.descendants or ())
+        terms = policy_terms((call.head for call in self.calls), among, lambda c: takes_action(self.run, c))
+        return self.policy.log_prob_in(terms) if self.policy else None
+
+    @cached_property
+    def by_action(self) -> list["ValuedActions"]:
+        """One for each batch of actions, where the critics were not all given the same."""
+        groups: dict[bytes, list[Call]] = {}
+        for call in self.calls:
+            rows = self.run.rows(call)
+            groups.setdefault(rows.extra.value.tobytes() if rows and rows.extra else b"", []).append(call)
+        return [self] if len(groups) == 1 else [ValuedActions(self.run, calls) for calls in groups.values()]
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.concatenate([call.members(call.head.value) for call in self.calls]).astype(float)
+
+
+@dataclass(eq=False)
+class Ascent:
+    """A loss whose gradient at some critics never changes sign."""
+
+    backward: Backward
+    valued: ValuedActions
+
+    @property
+    def at(self) -> Location:
+        return loss_at(self.backward, own_line(self.backward, (call.head for call in self.valued.calls)))
+
+
+@dataclass(eq=False)
+class Regression:
+    """A loss that pulls some values towards targets."""
+
+    run: RecordedRun
+    backward: Backward
+    predictions: list[Call]
+    bootstrap: ValuedActions | None = None
+    on_tape: bool = False  # the target was computed from the bootstrap by torch operations
+    conservative: list[Node] = field(default_factory=list)
+    fixed: dict[Node, np.ndarray] = field(default_factory=dict)  # silences other terms of a summed loss
+    others: list[Call] = field(default_factory=list)  # further state values that the loss sends gradient to
+
+    @property
+    def call(self) -> Call:
+        return self.predictions[0]
+
+    @cached_property
+    def gradient_at(self) -> LossGradient:
+        return self.gradient_with({})
+
+    def gradient_with(self, fixed: Mapping[Node, np.ndarray]) -> LossGradient:
+        again = [
+            c for c in self.others if c.network == self.call.network and self.run.same_rows(c, self.call)
+        ]
+        calls = [*self.predictions, *again]
+        return LossGradient(self.backward, calls, {**self.fixed, **fixed}, repeats=bool(again))
+
+    @cached_property
+    def minimum(self) -> Minimum:
+        return Minimum(self.gradient_at)
+
+    @cached_property
+    def at(self) -> Location:
+        return loss_at(self.backward, own_line(self.backward, (call.head for call in self.predictions)))
+
+    @cached_property
+    def target_at(self) -> Location:
+        """Where torch computed the target; failing that, the loss."""
+        heads, place = {call.head for call in self.predictions}, self.backward.place
+        meetings = (node for node in self.call.head.descendants or () if not node.origins <= heads)
+        lines = (ref.node.line for node in meetings for ref in node.inputs if not ref.node.origins & heads)
+        line = next(filter(None, lines), place.line)
+        return self.at if line == place.line else Place(line, place.caller).located("Target computed")
+
+    @cached_property
+    def obs(self) -> np.ndarray:
+        return self.run.obs(self.call)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return self.run.steps(self.call)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """(critics, rows). A critic with one output per action is trained on one of them."""
+        targets: np.ndarray = self.minimum.target
+        if not covers_actions(self.run, self.call):
+            return targets
+        table = targets.reshape(-1, self.call.width, targets.shape[1])
+        return np.take_along_axis(table, self.actions.astype(int).T[None], axis=1)[:, 0]
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """The action of each row as the critic was given it; a choice as its number."""
+        rows, choices = self.run.rows(self.call), self.run.choices
+        assert rows is not None
+        if rows.extra is None:
+            return np.abs(self.minimum.curvature[:choices]).argmax(0)[:, None].astype(float)
+        given = rows.extra.value
+        return given.argmax(1)[:, None].astype(float) if choices and given.shape[1] == choices else given
