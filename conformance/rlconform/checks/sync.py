@@ -187,11 +187,14 @@ def _skipped_every(periods: np.ndarray) -> int:
 
 
 def _moving_pairs(facts: Facts) -> Iterator[Pair]:
-    pairs = list(_separate_pairs(facts))
-    still = [pair for pair in pairs if _stopped(facts, pair)]
-    yield from (pair for pair in pairs if pair not in still)
+    still = None
+    for pair in _separate_pairs(facts):
+        if _stopped(facts, pair):
+            still = still or pair
+        else:
+            yield pair
     if still:
-        raise NotSeen(f"no update of the target {still[0].role} was seen")
+        raise NotSeen(f"no update of the target {still.role} was seen")
 
 
 @check("sync.period", after=("critic.all-trained", "actor.isolation"))
