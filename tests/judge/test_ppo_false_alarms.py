@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-
 from rlconform.checks.minibatches import check_early_stop
 from rlconform.checks.sheet import Sheet
+
 from rlconform.evidence.source import current_place
 from rlconform.mutants import VARIANTS
 from rlconform.mutants.copies import adapter_for

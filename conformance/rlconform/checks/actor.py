@@ -243,7 +243,10 @@ def delay(facts: Facts) -> Notes:
     if len(gaps) < _FEWEST_GAPS:
         raise NotSeen("fewer than three actor steps were seen")
     at = facts.run.steps_moving(facts.networks.actor_weights)[0].place.located("Actor stepped")
-    seen = f"the actor is stepped once for every {' to '.join(map(str, dict.fromkeys([gaps.min(), gaps.max()])))} critic steps"
+    seen = (
+        "the actor is stepped once for every "
+        f"{' to '.join(map(str, dict.fromkeys([gaps.min(), gaps.max()])))} critic steps"
+    )
     if told is not None:
         yield (
             failed(f"the delay was set to {told}, and {seen}", at=at)

@@ -135,7 +135,10 @@ def advantage(facts: Facts) -> Notes:
                 yield dialect("advantage-twins", "single" if found.join == "first" else found.join)
                 yield passed(f"A is Q(s, a) less {_BASELINES[found.baseline]}")
         elif each.cloning.critic_calls:
-            message = "no value in the actor's loss is Q(s, a) less the mean, maximum or expectation of Q over the policy's actions"
+            message = (
+                "no value in the actor's loss is Q(s, a) less the mean, "
+                "maximum or expectation of Q over the policy's actions"
+            )
             yield failed(message, at=each.cloning.at)
 
 

@@ -119,7 +119,8 @@ def _signs(draws: Draws, at: Location) -> Notes:
         if _tied(columns[first], columns[second]):
             message = (
                 f"the noise on action dimensions {first} and {second} goes the "
-                f"{'same' if 2 * agreeing > count else 'opposite'} way in {max(agreeing, count - agreeing)} of {count} draws"
+                f"{'same' if 2 * agreeing > count else 'opposite'} way in "
+                f"{max(agreeing, count - agreeing)} of {count} draws"
             )
             yield failed(
                 message,

@@ -21,7 +21,8 @@ from rlconform.spec import ALGORITHMS, OTHER
 
 # These can fail because something is never done.
 _OF_WHOLE_UPDATES = (
-    "sync.", "actor.objective", "actor.delay", "critic.all-trained", "temperature.loss", "ppo.value", "ppo.minibatch",
+    "sync.", "actor.objective", "actor.delay", "critic.all-trained", "temperature.loss",
+    "ppo.value", "ppo.minibatch", "pg.objective",
 )  # fmt: skip
 _FIRST_PASSES = 12  # among which some loss must be made from observations
 
@@ -109,7 +110,7 @@ def _judged_until(
 
 
 def _culprit(run: RecordedRun, meant: str | None) -> Judgement | None:
-    """Failures in a `run` that ends with its divergence, of the clauses that need none of the lost numbers."""
+    """Failures in a `run` that ends with its divergence, of clauses that need none of the lost numbers."""
     terms = _terms(run, meant)
     if terms.likelihoods:
         seen, clauses = {"rollouts", "ratio" if terms.has_ratios else "likelihood"}, ["ppo.minibatch"]

@@ -69,7 +69,7 @@ def trains(
     clock: list[OptimiserStep],
     at: Location,
 ) -> Notes:
-    """Whatever keeps `losses` from training all of a network, to the end of the run. `clock`: the critics' steps."""
+    """What keeps `losses` from training all of a network, to the end. `clock` is the critics' steps."""
     run.require_steps()
     reached = {w for loss in losses for w, added in loss.accumulated.items() if added.after.any()}
     due = [w for w in weights if w in reached] or [w for w in weights if not w.statistic]

@@ -9,7 +9,7 @@ from rlconform.findings import NOWHERE, Finding, Location, Measured
 from rlconform.spec import DIALECTS
 
 Faults = str | Mapping[str, object]
-"""The named fault that reproduces what was seen, or several with whether each does. The first such is named."""
+"""The named fault that reproduces what was seen, or several with whether each does: the first that does."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,7 @@ def passed(message: str) -> Finding:
     return Finding("", "pass", message)
 
 
-def failed(
-    message: str, faults: Faults = "", at: Location = NOWHERE, *, advisory: object = False
-) -> Finding:
+def failed(message: str, faults: Faults = "", at: Location = NOWHERE, *, advisory: object = False) -> Finding:
     """An `advisory` failure of a MUST clause counts as a failed SHOULD."""
     fault = faults if isinstance(faults, str) else next((name for name, holds in faults.items() if holds), "")
     return Finding("", "fail", message, fault and f"This matches {fault}.", at, bool(advisory))

@@ -38,7 +38,7 @@ def _departure(name: str, seen: Traits) -> str:
 
 
 def described(judgement: Judgement, others: list[OtherTerm]) -> Judgement:
-    """Of a run that fits no row. It may depart from a clause by design, unless no published algorithm does."""
+    """Of a run that fits no row. It may depart from a clause by design, unless the clause is general."""
     seen = frozenset(judgement.traits).union(term.trait for term in others)
     nearest = _nearest_first(seen)
     # A run that has some of an algorithm's marks may have lost the others.
@@ -69,5 +69,8 @@ def why_not(terms: Terms, seen: Traits, meant: str | None) -> str:
     elif meant:
         reason = f"it is without {_listed(ALGORITHMS[meant].at_least - seen, 'or')}"
     else:
-        reason = f"networks are trained, but not by {_listed(frozenset(['action-values', 'likelihood', 'ratio']), 'or')}"
+        reason = (
+            "networks are trained, "
+            f"but not by {_listed(frozenset(['action-values', 'likelihood', 'ratio']), 'or')}"
+        )
     return f"This is {f'not {meant.upper()}' if meant else 'no algorithm of the spec'}: {reason}."

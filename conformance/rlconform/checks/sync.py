@@ -87,7 +87,10 @@ def initial(facts: Facts) -> Notes:
             anew = not any(
                 np.array_equal(t.first_value, o.first_value) for t, o in pair.matched() if t.tensor.ndim > 1
             )
-            message = f"before training, the target {pair.role}'s weights differ from the online ones by up to {number(pair.initial_difference)}"
+            message = (
+                f"before training, the target {pair.role}'s weights differ from the online ones by "
+                f"up to {number(pair.initial_difference)}"
+            )
             yield failed(
                 message, {"building the target anew and never copying the weights": anew}, pair.used_at
             )
@@ -149,7 +152,10 @@ def _rate(facts: Facts, pair: Pair) -> Notes:
     ]
     if wrong:
         partial = min(wrong, key=lambda gap: gap.follows(tau).mean()).is_partial
-        message = f"in {len(wrong)} of {len(moves)} updates, the target {role} does not move to (1 − τ)θ′ + τθ for any one τ"
+        message = (
+            f"in {len(wrong)} of {len(moves)} updates, "
+            f"the target {role} does not move to (1 − τ)θ′ + τθ for any one τ"
+        )
         yield failed(message, {"updating only some of the parameters": partial}, at)
     elif wanted is not None and not close(tau, wanted, ROUGH_SETTING):
         faults = {
@@ -235,7 +241,10 @@ def _not_as_told(facts: Facts, pair: Pair, periods: np.ndarray, seen: str) -> Fi
     if "target_period" not in told and not (facts.has("delay") and "policy_delay" in told):
         return None
     if not set(periods.tolist()) <= allowed:
-        message = f"the target {pair.role} should be updated every {max(allowed)} gradient steps, and is every {seen}"
+        message = (
+            f"the target {pair.role} should be updated every {max(allowed)} gradient steps, "
+            f"and is every {seen}"
+        )
         return failed(
             message,
             {"a counter that restarts with each round, or that counts samples": periods.max() == 1 < wanted},
@@ -250,7 +259,10 @@ def _not_as_meant(facts: Facts, pair: Pair, periods: np.ndarray, steps: str) -> 
         message = f"the target {pair.role} is overwritten at every gradient step but one in {skipped}"
         return failed(message, "`if step % period:` without its `== 0`", pair.written_at)
     if facts.has("delay") and 2 * (_delay(facts) - periods.mean()) > 1:
-        message = f"the target {pair.role} is updated every {steps}, and the actor every {number(_delay(facts))}; TD3 delays both"
+        message = (
+            f"the target {pair.role} is updated every {steps}, "
+            f"and the actor every {number(_delay(facts))}; TD3 delays both"
+        )
         return failed(message, "a target update outside the delayed block", pair.written_at, advisory=True)
     return None
 

@@ -99,7 +99,7 @@ class Estimate:
 
     @property
     def carries_over(self) -> bool:
-        """Whether what the rollout's last rows have in excess is the trace of an advantage from the one before."""
+        """Whether the excess in the rollout's last rows is the trace of an advantage from the one before."""
         ends = self.boundaries
         if not (self.earlier and ends.interrupted.rows.any()) or ends.interrupted.bootstrap:
             return False

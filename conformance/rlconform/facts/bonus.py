@@ -38,7 +38,7 @@ class Bonus:
 
     @cached_property
     def _given(self) -> dict[Node, np.ndarray]:
-        """Where the loss draws samples of its own, all rows are made alike, so that a few stand for the batch."""
+        """Where the loss draws samples of its own, rows are made alike, so that a few stand for all."""
         term, patterns = self.term, 1 if self.redrawn else _PATTERNS
         given: dict[Node, np.ndarray] = {
             c.head: np.resize(term.run.random.normal(0, _SPREAD, (patterns, c.width)), c.head.value.shape)

@@ -46,7 +46,9 @@ class Boundaries:
         self.inner = self.judged & rollout.inner & np.isfinite(self._later)
         self.wrong = self.inner & ~self.holds("final", True)
         self.rewards_used = self.seen - self.due("final", True) + recursion.reward_scale * rollout.reward
-        steps, given, used = (values[self.inner] for values in (rollout.steps, rollout.reward, self.rewards_used))
+        steps, given, used = (
+            values[self.inner] for values in (rollout.steps, rollout.reward, self.rewards_used)
+        )
         self.normalised = bool(self.wrong.any()) and drifts_like_normalisation(
             rollout.run, steps, given, used, self.tolerance
         )

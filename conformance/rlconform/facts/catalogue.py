@@ -44,7 +44,7 @@ class Facts:
         self.run: RecordedRun = terms.run
         self.options, self.networks = terms.run.options, Networks(terms)
         for cloning in self.clonings if self.has("action-values", "likelihood") else ():
-            # In a summed loss, log π = 0 silences the actor's term, whose weight may share the critic's outputs.
+            # In a summed loss, log π = 0 silences the actor's term, which may share the critic's outputs.
             for term in (term for term in terms.action_values if term.backward is cloning.backward):
                 term.fixed |= {node: np.zeros(node.value.shape) for node in [cloning.log_prob] if node}
 
@@ -111,7 +111,7 @@ class Facts:
         return purposes
 
     def split_sources(self, one: Applied) -> tuple[list[Backward], list[Backward]]:
-        """The passes behind a gradient that are meant to train its weight, and those that are meant for others."""
+        """The passes behind a gradient that are meant to train its weight, and those meant for others."""
         known = [source for source in one.sources if source in self.purposes]
         own = [source for source in known if one.weight in self.purposes[source][1]]
         return own, [source for source in known if source not in own]

@@ -30,7 +30,7 @@ class Limits(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """The loss's slope at each row's ratio. At a ratio of 1 it is `base`: negative for a positive advantage."""
+    """The loss's slope at each row's ratio. At 1 it is `base`: negative for a positive advantage."""
 
     slope: Callable[[np.ndarray | float], np.ndarray]
     base: np.ndarray

@@ -46,7 +46,7 @@ class Filtering:
 
     @cached_property
     def advantage(self) -> Advantage | None:
-        """The spec's one that the loss holds or, if it was computed outside torch, that explains the weights."""
+        """The spec's one that the loss holds or, if computed outside torch, that explains the weights."""
         told = self.run.options.get("advantage")
         candidates = sorted(
             self._candidates(), key=lambda each: (each.baseline != told, each.join == "first")

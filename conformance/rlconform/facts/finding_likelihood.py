@@ -90,7 +90,9 @@ def find_weighted_log_prob(run: RecordedRun, backward: Backward, policy: list[Ca
             and own[0].value.size in (rows, rows * run.action_size)
         ):
             nudged = own[0].value + run.random.normal(size=own[0].value.shape)
-            if np.allclose(slope_at(backward, own[0]), slope_at(backward, own[0], nudged), rtol=REPLAYED, atol=0):
+            if np.allclose(
+                slope_at(backward, own[0]), slope_at(backward, own[0], nudged), rtol=REPLAYED, atol=0
+            ):
                 return Likelihood(run, backward, own, "log π" if _is_concave(own[0], heads) else "−log π")
         if own and (per_row or not scored.isdisjoint(own)):
             scored.add(node)

@@ -96,7 +96,7 @@ class Objective:
     @cached_property
     def _gradient(self) -> np.ndarray:
         if any(call.batch_statistics for call in self.calls) and len(self.term.valued.values) > 1:
-            # The critics mix the rows, so their slope at each action is not known. Both sides get the same one.
+            # The critics mix the rows, so their slope at each action is unknown. Both sides get the same.
             losses = zip(self.backward.losses, self.backward.seeds, strict=True)
             return self._derivative([*self._value, *losses], cut=True)
         return self._by_row(self.backward.gradients)
@@ -126,7 +126,7 @@ class Objective:
         return np.hstack([c.table(gradients.get(c.head, np.zeros(c.head.value.shape)))[0] for c in calls])
 
     def _disagrees(self, real: np.ndarray, slopes: Slopes) -> np.ndarray:
-        """For each row. Where tanh saturates float32 loses 1 − tanh², and a replay in it shows by how much."""
+        """For each row. Where tanh saturates float32 loses 1 − tanh², and a replay shows how much."""
         exact, tolerance = self._derivative(slopes), self.run.tolerance
         errors = np.linalg.norm(real - exact, axis=1)
         allowed = (
@@ -138,7 +138,7 @@ class Objective:
 
     @cached_property
     def second_pass(self) -> list[Node]:
-        """Other heads of the policy that gradient reaches. Those that chose a′ are another clause's concern."""
+        """Other heads of the policy that gradient reaches. Those that chose a′ are another clause's."""
         backward, networks = self.backward, {call.network for call in self.policy.calls}
         terms = (term for term in self.networks.terms.action_values if term.backward is backward)
         known = [

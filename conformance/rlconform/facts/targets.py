@@ -193,7 +193,9 @@ class Targets:
         """A schedule may be meant. It moves γ a little at a time, and one way."""
         discounts = np.array([found.discount for _, found in self.explained])
         steps = np.diff(discounts) * np.sign(discounts[-1] - discounts[0])
-        smooth = self.dissenting and discounts.min() > 0 and -FITTED < steps.min() <= steps.max() < _SCHEDULE_STEP
+        smooth = (
+            self.dissenting and discounts.min() > 0 and -FITTED < steps.min() <= steps.max() < _SCHEDULE_STEP
+        )
         return bool(smooth and not self.run.options)
 
     @cached_property

@@ -46,7 +46,7 @@ def temperature_passes(networks: Networks, weight: Weight | None) -> list[Backwa
 
 
 def entropy_flaw(batch: TargetBatch) -> str | None:
-    """What keeps a target from holding α·log π(a′|s′). Empty if nothing does, and None if that was not seen."""
+    """What keeps a target from holding α·log π(a′|s′). Empty if nothing does, None if it was not seen."""
     found, valued = batch.explanation, batch.term.bootstrap
     if not found or not valued or not valued.policy or abs(found.discount) < FITTED:
         return None
@@ -213,6 +213,4 @@ class TemperatureLoss:
             ("alpha", np.exp(self._points)),
             ("alpha", 1 / (1 + np.exp(-self._points))),
         )
-        return next(
-            (name for name, shape in shapes if is_proportional(self.factors, shape)), None
-        )
+        return next((name for name, shape in shapes if is_proportional(self.factors, shape)), None)

@@ -83,7 +83,7 @@ class ReplayedRows(TrainedRows):
 
     @property
     def stand_in_for_final(self) -> str:
-        """What truncated rows hold in place of their episode's final observation: `own`, `other` or nothing."""
+        """What truncated rows hold in place of the final observation: `own`, `other` or nothing."""
         if not self.beyond_chance(self.wrong_next, self.truncated):
             return ""
         own = self.seen_next == lookup(self.run.experience.obs, self.last)

@@ -97,7 +97,8 @@ class ValueTargets:
                 continue
             for moved in [*renewed_at.get(update.round, ()), *errors.newer_values(update.round, update.time)]:
                 if self._holds(
-                    update, renewed := form.expected + moved[0] + errors.change(moved[0], moved[1], form.decay)
+                    update,
+                    renewed := form.expected + moved[0] + errors.change(moved[0], moved[1], form.decay),
                 ):
                     latest[update.round] = renewed
                     break

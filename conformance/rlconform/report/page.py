@@ -40,7 +40,10 @@ def render(runs: Sequence[Results]) -> str:
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, clauses=CLAUSES, dialects={each.id: each for each in DIALECTS.values()}, states_of=_states
+        wording=wording,
+        clauses=CLAUSES,
+        dialects={each.id: each for each in DIALECTS.values()},
+        states_of=_states,
     )
     judged = libraries(results for results in runs if results.run.command in ("check", "audit"))
     algorithms = in_spec_order(algorithm for library in judged for algorithm in library.cells)

@@ -12,7 +12,7 @@ from rlconform.errors import unknown
 Traits = frozenset[str]
 
 OTHER = "other"
-"""Stands for the algorithm of a run that fits no row, and is judged by the traits that it was seen to have."""
+"""Stands for the algorithm of a run that fits no row, and is judged by the traits seen in it."""
 
 
 def read_table(name: str) -> dict[str, Any]:

@@ -200,7 +200,10 @@ def _reach(facts: Facts, low: np.ndarray, high: np.ndarray) -> Notes:
             "applying tanh twice": spans(centre + np.tanh([[-1], [1]]) * radius),
             _SHORTCUT: any(map(spans, _shortcuts(low, high))),
         }
-        message = f"a saturated policy acts from {span(*np.quantile(pushed, _ENDS, axis=0))}, and the space runs from {span(low, high)}"
+        message = (
+            f"a saturated policy acts from {span(*np.quantile(pushed, _ENDS, axis=0))}, "
+            f"and the space runs from {span(low, high)}"
+        )
         yield failed(message, faults, facts.run.stepped_at)
     elif reach < _NEAR_BOUND:
         yield unchecked("a saturated policy's actions scatter too widely to show its range")

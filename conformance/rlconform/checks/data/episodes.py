@@ -58,7 +58,8 @@ def autoreset(facts: Facts) -> Notes:
         yield unchecked("cannot be judged while data.transition fails")
     elif rows.beyond_chance(rows.reset_steps):
         yield failed(
-            f"{count_of(rows.reset_steps)} trained rows begin at an episode's final observation, where no step was taken",
+            f"{count_of(rows.reset_steps)} trained rows begin at an episode's final observation, "
+            "where no step was taken",
             "storing the reset step of a gymnasium 1 vector environment",
             facts.run.stepped_at,
         )

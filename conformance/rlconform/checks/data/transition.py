@@ -37,7 +37,10 @@ def transition(facts: Facts) -> Notes:
         seen = np.concatenate([found.seen.value for found in map(facts.run.rows, rows.calls) if found])[
             invented
         ]
-        message = f"{count_of(invented, rows.obs != -1)} trained rows hold an observation that no environment emitted"
+        message = (
+            f"{count_of(invented, rows.obs != -1)} trained rows hold an "
+            "observation that no environment emitted"
+        )
         yield failed(message, {_EMPTY_SLOTS: not seen.any()}, at)
     if facts.has("action-values"):
         for part in (_rewards, _next_observations, _resets, _empty_rows, _stored_actions, _conclusion):
@@ -111,7 +114,8 @@ def _next_observations(facts: Facts) -> Notes:
     if rows.beyond_chance(rows.wrong_next, rows.ordinary):
         unmoved = (rows.seen_next == rows.obs)[rows.ordinary & rows.wrong_next].all()
         yield failed(
-            f"on {count_of(rows.wrong_next, rows.ordinary)} mid-episode rows the next observation is not the one that followed",
+            f"on {count_of(rows.wrong_next, rows.ordinary)} mid-episode rows the next "
+            "observation is not the one that followed",
             {"storing `obs` after it was overwritten by `next_obs`": unmoved},
             run.stepped_at,
         )
@@ -133,7 +137,8 @@ def wrong_final_observation(facts: Facts) -> Finding:
         rows.truncated & rows.wrong_next
     ]
     return failed(
-        f"{count_of(rows.wrong_next, rows.truncated)} truncated rows bootstrap from another observation than the final one",
+        f"{count_of(rows.wrong_next, rows.truncated)} truncated rows bootstrap from "
+        "another observation than the final one",
         {"storing the observation that the automatic reset returned": reset.mean() > MOST},
         facts.run.stepped_at,
     )

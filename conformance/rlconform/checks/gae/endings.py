@@ -47,7 +47,10 @@ def terminal(facts: Facts) -> Notes:
 
 
 def reset_observation(estimate: Estimate) -> Finding:
-    message = f"the next episode's first observation is bootstrapped from on {_seen(estimate, estimate.ends.truncated, 'final', 'truncated')}"
+    message = (
+        "the next episode's first observation is bootstrapped from on "
+        f"{_seen(estimate, estimate.ends.truncated, 'final', 'truncated')}"
+    )
     return failed(
         message, "using the observation that the automatic reset returned", estimate.rollout.run.stepped_at
     )
@@ -128,7 +131,10 @@ def episode_cut(facts: Facts) -> Notes:
         ends, rollout = estimate.ends, estimate.rollout
         if ends.cut_short:
             beside_an_end = (rollout.previous_row < 0) | lookup(rollout.ends, rollout.next_row, False)
-            message = f"the recursion is cut on {compare_rows(estimate, ends.inner, 'final', True).rows('mid-episode')}"
+            message = (
+                "the recursion is cut on "
+                f"{compare_rows(estimate, ends.inner, 'final', True).rows('mid-episode')}"
+            )
             yield failed(
                 message,
                 {"done flags that are one step out of place": beside_an_end[ends.wrong].all()},
@@ -148,7 +154,10 @@ def episode_cut(facts: Facts) -> Notes:
             kinds["terminated-and-truncated"] = ends.both
         for kind, ending in kinds.items():
             if ending and ending.bootstrap and ending.trace:
-                message = f"the next episode's advantage flows into {_seen(estimate, ending, ending.bootstrap, kind)}"
+                message = (
+                    "the next episode's advantage flows into "
+                    f"{_seen(estimate, ending, ending.bootstrap, kind)}"
+                )
                 yield failed(message, f"not resetting the trace on {kind} steps", estimate.at())
             elif ending and ending.bootstrap:
                 yield passed("no advantage flows across the end of an episode")

@@ -59,7 +59,10 @@ def normalise(facts: Facts) -> Notes:
                 forms.append(form)
                 yield dialect("advantage-normalisation", forms[0])
                 if wanted is not None and wanted != (form != "none"):
-                    message = f"normalisation was switched {'on' if wanted else 'off'}, and advantages are {'not ' * wanted}normalised"
+                    message = (
+                        f"normalisation was switched {'on' if wanted else 'off'}, "
+                        f"and advantages are {'not ' * wanted}normalised"
+                    )
                     yield failed(message, at=estimate.used_at)
                 elif form == "none":
                     yield inapplicable("advantages are not normalised")
@@ -99,7 +102,10 @@ def _form(estimate: Estimate, current: Round, weightings: list[Weighting]) -> st
 
 def _wrong(used: np.ndarray, weighting: Weighting, at: Location) -> Finding:
     scale, shift, centred = weighting.scale, weighting.shift, abs(used.mean()) < SETTING
-    message = f"the advantages in the loss have mean {number(round(used.mean(), 6))} and deviation {number(used.std())}"
+    message = (
+        f"the advantages in the loss have mean {number(round(used.mean(), 6))} "
+        f"and deviation {number(used.std())}"
+    )
     faults = {
         "dividing by the variance": any(
             close(used.var(ddof=ddof) / scale, 1, ROUGH_SETTING) for ddof in (0, 1)

@@ -129,7 +129,10 @@ def _rows(estimate: Estimate) -> Notes:
             yield measured("reward_scale", recursion.reward_scale)
         yield passed(f"A = δ + γλ·A′ on all {rows.inner.sum()} mid-episode rows")
     if estimate.carries_over:
-        message = f"an earlier rollout flows into {compare_rows(estimate, rows.interrupted.rows, 'final').rows('last')}"
+        message = (
+            "an earlier rollout flows into "
+            f"{compare_rows(estimate, rows.interrupted.rows, 'final').rows('last')}"
+        )
         yield failed(message, "a running advantage that is not set to zero for each rollout", estimate.at())
 
 
@@ -145,7 +148,10 @@ def _in_the_loss(facts: Facts, estimate: Estimate) -> Notes:
         rows, used = alignment.rows(*alignment.stray)
         targets = estimate.rollout.targets[rows]
         returns = np.isfinite(targets).sum() >= _FEWEST_TARGETS and (affine(targets, used) or [0])[0] > 0
-        message = f"{alignment.when}the advantages in the policy's loss are not δ summed along time with one decay γλ"
+        message = (
+            f"{alignment.when}the advantages in the policy's loss are not δ "
+            "summed along time with one decay γλ"
+        )
         yield failed(
             message, {"using the returns, with no baseline, as advantages": returns}, estimate.used_at
         )

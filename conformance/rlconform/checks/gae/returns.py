@@ -54,7 +54,10 @@ def _wrong(estimate: Estimate) -> Finding:
         t.at for one in rollout.rounds for t in one.values
     )
     if targets.form and targets.centred:
-        message = f"the value target ≠ A + V on every row; {example(np.isfinite(seen), targets.form.expected, seen)}"
+        message = (
+            "the value target ≠ A + V on every row; "
+            f"{example(np.isfinite(seen), targets.form.expected, seen)}"
+        )
         return failed(message, "adding the values to centred advantages", at)
     if update := targets.stray:
         rows = Comparison(update.seen, seen[update.rows], targets.tolerance, np.isfinite(seen[update.rows]))
@@ -68,7 +71,8 @@ def _wrong(estimate: Estimate) -> Finding:
         ):
             return unchecked("too few episodes end as they should for their targets to be judged")
         return failed(
-            f"the value targets are {_TARGETS[form.name]}, but not where an episode or the rollout ends: on {ends.rows('such')}",
+            f"the value targets are {_TARGETS[form.name]}, "
+            f"but not where an episode or the rollout ends: on {ends.rows('such')}",
             at=at,
         )
     due = targets.forms[0].expected

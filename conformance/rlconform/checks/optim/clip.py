@@ -164,5 +164,6 @@ def _conclusion(run: RecordedRun, limits: list[tuple[float, float]]) -> Notes:
     else:
         yield measured("max_grad_norm", float(f"{np.median(norms):.4g}"))
         yield passed(
-            f"{len(limits)} gradients were rescaled to a norm of {' to '.join(dict.fromkeys(f'{pick(norms):.3g}' for pick in (min, max)))}"
+            f"{len(limits)} gradients were rescaled to a norm of "
+            f"{' to '.join(dict.fromkeys(f'{pick(norms):.3g}' for pick in (min, max)))}"
         )

@@ -30,7 +30,10 @@ def fresh_gradients(facts: Facts) -> Notes:
                 "a missing `zero_grad()`",
             )
         elif own and foreign:
-            message = f"the step for {facts.purposes[own[0]][0]} also applies the gradient of {facts.purposes[foreign[0]][0]}"
+            message = (
+                f"the step for {facts.purposes[own[0]][0]} also applies the gradient of "
+                f"{facts.purposes[foreign[0]][0]}"
+            )
             fault = "calling `zero_grad()` before that loss's backward pass, not after it"
         else:
             continue

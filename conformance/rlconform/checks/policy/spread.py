@@ -70,7 +70,7 @@ def _deviations(policy: PolicyPass, output: float) -> np.ndarray:
 
 
 def _range(facts: Facts, std: Callable[[float], np.ndarray], learned: bool, at: Location) -> Notes:
-    """`std` gives the deviations for one value of the outputs that set them. Only a temperature needs a range."""
+    """`std` maps a value of the outputs that set them to deviations. Only a temperature needs a range."""
     lowest, low, middle, high, highest = (std(output) for output in (-_FAR, -0.5, 0.0, 0.5, _FAR))
     if not learned:
         fine = (middle > 0).all() and np.isfinite(middle).all()

@@ -51,7 +51,8 @@ def _limits(found: Clipping, told: float | None) -> Notes:
     below, above = (next(filter(None, side), None) for side in zip(*limits, strict=True))
     if below is None or above is None:
         yield unchecked(
-            f"no row had a {'negative' if below is None else 'positive'} advantage, so one side of the clip was never at work"
+            f"no row had a {'negative' if below is None else 'positive'} advantage, "
+            "so one side of the clip was never at work"
         )
         return
     equal = close(below, above)
@@ -80,7 +81,10 @@ def _wrong(term: Likelihood, limits: Limits) -> Finding:
         message = f"the gradient of {count_of(early)} rows has vanished already at a ratio of 1"
     elif any(is_flat != (region in ((">", "high"), ("<", "low"))) for region, is_flat in flat.items()):
         seen = "; ".join(f"A {sign} 0, ratio {side}" for (sign, side), is_flat in flat.items() if is_flat)
-        message = f"the gradient should vanish for A > 0, ratio high and for A < 0, ratio low; it does for: {seen or 'no row'}"
+        message = (
+            "the gradient should vanish for A > 0, ratio high and for A < 0, ratio low; it does for: "
+            f"{seen or 'no row'}"
+        )
     elif any(limit is not None and limit <= MARGIN for limit in limits):
         message = "the clip leaves the ratio no room to move"
     else:

@@ -49,7 +49,9 @@ def _present(facts: Facts, bonus: Bonus) -> Notes:
             yield unchecked("the entropy is estimated from samples that could not be followed")
         elif bonus.lowers_entropy:
             fault = {
-                "a bonus made of log-probabilities that are not weighted by probabilities": bonus.is_sum_of_logs
+                "a bonus made of log-probabilities that are not weighted by probabilities": (
+                    bonus.is_sum_of_logs
+                )
             }
             yield failed(f"{message}, and drives entropy down", fault, bonus.at)
         else:

@@ -140,14 +140,19 @@ def kl_stop(facts: Facts) -> Notes:
         and (since > limit).mean() > NEARLY_ALL
         and _plain_estimate_passed(current, limit)
     ):
-        message = f"the KL target was {target}, and {len(since)} more minibatches were trained after it passed {number(since[0])}"
+        message = (
+            f"the KL target was {target}, "
+            f"and {len(since)} more minibatches were trained after it passed {number(since[0])}"
+        )
         yield failed(message, {"ignoring the option": not stopped}, terms[0].at)
     elif stopped and divergences.max() < target / _FAR_BELOW and target > 1:
         yield failed(
-            f"training stopped early at a KL of {number(divergences.max())}, far below the target of {target}",
+            f"training stopped early at a KL of {number(divergences.max())}, "
+            f"far below the target of {target}",
             at=terms[0].at,
         )
     elif stopped:
         yield passed(
-            f"with a KL target of {target}, training stopped after minibatch {len(terms)}, in epoch {1 + (len(terms) - 1) // per_epoch} of {epochs}"
+            f"with a KL target of {target}, training stopped after minibatch {len(terms)}, "
+            f"in epoch {1 + (len(terms) - 1) // per_epoch} of {epochs}"
         )

@@ -43,11 +43,15 @@ def wrong_rows(scoring: Scoring) -> str:
     held = "log ρ" if scoring.first.has_ratio else "the weighted number"
     if (wrong := rows.moves_wrongly).any():
         return (
-            f"{held} does not follow log π of the sampled action on {count_of(wrong, np.isfinite(rows.expected))} rows "
+            f"{held} does not follow log π of the sampled action on "
+            f"{count_of(wrong, np.isfinite(rows.expected))} rows "
             f"when the policy's outputs move; {example(wrong, rows.expected, rows.at_nudged - rows.at_old)}"
         )
     departs = "log ρ is not 0" if scoring.first.has_ratio else "log π is another"
-    return f"at the collecting policy's own outputs, {departs} on {count_of(rows.not_one)} rows; {example(rows.not_one, 0 * rows.at_old, rows.at_old)}"
+    return (
+        f"at the collecting policy's own outputs, {departs} on {count_of(rows.not_one)} rows; "
+        f"{example(rows.not_one, 0 * rows.at_old, rows.at_old)}"
+    )
 
 
 def scores_own_draws(facts: Facts, holds: str) -> Notes:
@@ -84,7 +88,10 @@ def scores_own_draws(facts: Facts, holds: str) -> Notes:
 @check("ppo.ratio", after=("data.transition",))
 def ratio(facts: Facts) -> Notes:
     if facts.stalled and facts.stalled.after == "ratio":
-        message = f"before any step the ratio should be 1, and is {number(facts.stalled.furthest)} on one row; the policy is never stepped"
+        message = (
+            "before any step the ratio should be 1, "
+            f"and is {number(facts.stalled.furthest)} on one row; the policy is never stepped"
+        )
         yield failed(message, at=facts.stalled.at)
     old = (
         "that of the collecting weights on observations normalised anew"
@@ -152,7 +159,10 @@ def _starts_at_one(collection: Collection, at: Location) -> Notes:
             "collecting with a copy of the policy that is out of date": collection.sampler
             and collection.sampler.calls[0].network != call.network,
         }
-        message = f"before any step the ratio should be 1, and is not on {count_of(off.wrong, collected)} rows: it runs from {low} to {high}"
+        message = (
+            "before any step the ratio should be 1, "
+            f"and is not on {count_of(off.wrong, collected)} rows: it runs from {low} to {high}"
+        )
         yield failed(message, faults, at, advisory=renormalised and not call.training_mode)
 
 

@@ -193,7 +193,8 @@ class _ValueLoss:
         yield dialect("critic-loss", form)
         if told and form == "scaled-mse":
             yield failed(
-                f"the value coefficient was set to {told}, and the squared error is weighted by {number(weight / 2)}",
+                f"the value coefficient was set to {told}, "
+                f"and the squared error is weighted by {number(weight / 2)}",
                 at=self.at,
             )
         elif run.recording.optimiser_steps and (

@@ -94,7 +94,10 @@ def _one_discount(targets: Targets, at: Location) -> Notes:
             targets.dissenting, key=lambda pair: abs(pair[1].discount - targets.usual_discount)
         )
         seen, usual = apart(round(furthest.discount, 6), round(targets.usual_discount, 6))
-        message = f"the next value is weighted by {usual} in {count - len(targets.dissenting)} of {count} batches, and by {seen} in another"
+        message = (
+            f"the next value is weighted by {usual} in {count - len(targets.dissenting)} of "
+            f"{count} batches, and by {seen} in another"
+        )
         yield failed(message, at=batch.term.target_at, advisory=targets.scheduled)
     if (targets.scheduled or not targets.dissenting) and (weights := targets.uneven_powers) is not None:
         faults = {
@@ -147,7 +150,10 @@ def _rewards(targets: Targets, told: float | None, at: Location) -> Generator[No
         yield passed(f"y = r/σ + γ·V(s′) with a running σ, on {rows.ordinary.sum()} rows")
         return True
     if stray := targets.stray_rewards:
-        message = f"the target is not scale·r + γ·V(s′) on {compare_targets(rows, rows.due(), rows.ordinary).rows('mid-episode')}"
+        message = (
+            "the target is not scale·r + γ·V(s′) on "
+            f"{compare_targets(rows, rows.due(), rows.ordinary).rows('mid-episode')}"
+        )
         if isinstance(stray[1], float):
             yield failed(message, f"clipping rewards to ±{number(stray[1])}", at)
         elif stray[0] == "unknown":
@@ -251,7 +257,10 @@ def clip(facts: Facts) -> Notes:
         if (due == free).all() and not clipped:
             yield unchecked("no target reached the configured limit")
         elif held and not np.allclose(due, free.clip(*rows.limits), atol=tolerance):
-            message = f"targets should lie in {_span(wanted)}; {example(held.wrong, due, rows.target[rows.ordinary])}"
+            message = (
+                f"targets should lie in {_span(wanted)}; "
+                f"{example(held.wrong, due, rows.target[rows.ordinary])}"
+            )
             yield failed(message, {"ignoring the option": not clipped}, at)
         else:
             yield passed(f"{(due != free).sum()} targets were clipped to {_span(rows.limits)}")

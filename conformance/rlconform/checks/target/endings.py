@@ -55,7 +55,10 @@ def terminal(facts: Facts) -> Notes:
 def truncation(facts: Facts) -> Notes:
     replayed = facts.replayed
     if replayed.stand_in_for_final == "own" and bootstraps_at_limits(facts):
-        message = f"{count_of(replayed.wrong_next, replayed.truncated)} truncated rows bootstrap from V(s), an approximation of V(s′)"
+        message = (
+            f"{count_of(replayed.wrong_next, replayed.truncated)} truncated rows bootstrap from V(s), "
+            "an approximation of V(s′)"
+        )
         yield failed(message, at=facts.run.stepped_at, advisory=True)
     rows, at = facts.targets.rows, facts.targets.readable[0].term.target_at
     cut, both, ended = (

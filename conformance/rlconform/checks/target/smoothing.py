@@ -157,7 +157,10 @@ def _size(facts: Facts, policy: PolicyPass, noise: np.ndarray, half: np.ndarray,
             shown = apart(seen[np.abs(seen - told[name]).argmax()], told[name])[0]
             yield failed(f"{name} was set to {told[name]}, and a′ shows {shown}", at=at)
     if not told and (limit < size).all():
-        message = f"noise of deviation {number(np.median(size))} is clipped at {number(np.median(limit))}, so most draws are cut"
+        message = (
+            f"noise of deviation {number(np.median(size))} is clipped at {number(np.median(limit))}, "
+            "so most draws are cut"
+        )
         yield failed(message, "clipping the draw before scaling it", at, advisory=True)
     yield passed("a′ has independent, clipped noise of mean zero and stays inside the bounds")
 
