@@ -73,8 +73,8 @@ def test_a_few_updates_are_no_verdict(audited):
 @pytest.mark.parametrize(
     "ours",
     [
-        "rlconform.checks.bellman.check",
-        "rlconform.checks.judging.rounds_of",
+        "rlconform.checks.target.bellman.Comparison",
+        "rlconform.checks.judging.seen_traits",
         "rlconform.evidence.gradients.at_origins",
         "rlconform.evidence.budget.Budget.stepped",
     ],

@@ -53,7 +53,7 @@ def _trial(method, clause):
     return SimpleNamespace(name=method, algorithms=Scripted.algorithms, clauses=(clause,), run=run)
 
 
-sys.modules["torch"] = sys.modules["rlconform.evidence.lazy_compiler"] = Mock()
+sys.modules["torch"] = Mock()
 sys.modules["rlconform.trials"] = SimpleNamespace(
     TRIALS=(
         _trial("first", "target.bellman"),

@@ -5,11 +5,11 @@ import torch
 
 import rlconform
 from rlconform import Status
-from rlconform.spec import ALGORITHMS
+from rlconform.spec import WITH_REFERENCE
 
 
 class DoesNothing:
-    algorithms = ALGORITHMS
+    algorithms = WITH_REFERENCE
 
     def __init__(self, make_env, config):
         self.env = make_env()

@@ -53,7 +53,7 @@ def test_settings_as_people_save_them(name, text):
         (b"seed = -1", "between 0 and"),
         (b"time-limit = 0", "time limit"),
         (b"time-limit = 5\ntime_limit = 6", "time-limit.* twice"),
-        (b"algorithms = ['dqn']", "Unknown algorithm 'dqn'"),
+        (b"algorithms = ['trpo']", "Unknown algorithm 'trpo'"),
         (b"[[known]]\nclause = 'sync.periods'\nreason = 'x'", "did you mean 'sync.period'"),
         (b"[[known]]\nclause = 'sync.period'", "sync.period needs a `reason`"),
         (b"[[known]]\nclause = 'sync.period'\nreasons = 'x'", "did you mean 'reason'"),

@@ -18,7 +18,7 @@ def test_some_trial_answers_for_every_clause(algorithm):
 
 
 def test_every_clause_and_dialect_has_a_page(cli):
-    for entry in (*CLAUSES.values(), *DIALECTS):
+    for entry in (*CLAUSES.values(), *DIALECTS.values()):
         output = cli("explain", entry.id.upper()).output
         assert output.startswith(entry.id) and entry.statement in " ".join(output.split())
 

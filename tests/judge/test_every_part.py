@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from rlconform.checks.sheet import apart
 from torch import nn
 
 from rlconform.checks import judge, learning
+from rlconform.checks.compare import apart
 from rlconform.evidence import Recorder, SeenEnough
 from rlconform.evidence.budget import Budget
 from rlconform.spec import CLAUSES

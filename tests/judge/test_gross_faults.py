@@ -10,7 +10,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from rlconform.checks import judge, who_acts
+from rlconform.checks import judge
+from rlconform.checks.policy import acts
 from rlconform.evidence import Recorder, SeenEnough, last_stage
 from rlconform.evidence.budget import Budget
 
@@ -20,10 +21,10 @@ LAG, PATIENCE = 320, 480
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    for module in ("evidence.last_stage", "checks.who_acts", "checks.new_rows"):
+    for module in ("evidence.last_stage", "checks.policy.acts", "checks.data.sampling"):
         monkeypatch.setattr(f"rlconform.{module}.LONG_LAG", LAG)
     monkeypatch.setattr(last_stage, "_SHORT_WAIT", 64)
-    monkeypatch.setattr(who_acts, "_USUAL_WARM_UP", 200)
+    monkeypatch.setattr(acts, "_USUAL_WARM_UP", 200)
 
 
 def mlp(inputs, outputs):

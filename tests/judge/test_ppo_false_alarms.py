@@ -4,29 +4,27 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rlconform.checks.minibatches import check_early_stop
-from rlconform.checks.sheet import Sheet
 
-from rlconform.evidence.source import current_place
+from rlconform.checks.ppo.minibatches import kl_stop
+from rlconform.findings import Location
 from rlconform.mutants import VARIANTS
 from rlconform.mutants.copies import adapter_for
 from rlconform.runner import judge_adapter, trials_for
 
 
-@pytest.mark.parametrize(("ratio", "verdict"), [(1.3, "unchecked"), (0.7, "fail")])
-def test_training_on_is_a_fault_only_if_every_estimate_of_the_kl_passed_its_target(ratio, verdict):
+@pytest.mark.parametrize(("ratio", "verdicts"), [(1.3, []), (0.7, ["fail"])])
+def test_training_on_is_a_fault_only_if_every_estimate_of_the_kl_passed_its_target(ratio, verdicts):
     """r − 1 − log r is over 0.03 at both ratios; −log r is negative at the first."""
     minibatch = SimpleNamespace(
         ratio=np.full(8, ratio),
         log_ratio=np.full(8, np.log(ratio)),
         obs=np.arange(8),
-        one_ratio_per_row=True,
-        backward=SimpleNamespace(place=current_place()),
+        one_per_row=True,
+        at=Location(),
     )
-    run = SimpleNamespace(told={"target_kl": 0.001, "epochs": 6})
-    sheet = Sheet("ppo")
-    check_early_stop(SimpleNamespace(run=run, minibatches=[minibatch] * 6, first_epoch=[minibatch]), sheet)
-    assert [(each.clause, each.verdict) for each in sheet.judgement().findings] == [("ppo.kl-stop", verdict)]
+    update = SimpleNamespace(minibatches=[minibatch] * 6, first_epoch=[minibatch])
+    facts = SimpleNamespace(options={"target_kl": 0.001, "epochs": 6}, rounds=[update], stalled=None)
+    assert [note.verdict for note in kl_stop(facts)] == verdicts
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -6,26 +6,32 @@ from rlconform.mutants import MUTANTS, VARIANTS, select
 from rlconform.mutants.copies import adapter_for
 from rlconform.mutants.running import attempt, variants_for
 from rlconform.runner import judge_adapter, trials_for
-from rlconform.spec import CLAUSES
+from rlconform.spec import CLAUSES, WITH_REFERENCE
 from rlconform.spec.dialects import DIALECTS
 
 
+def of_the_reference(table):
+    """Faults and dialects of the other algorithms are planted in scripts, in audit/test_dqn_and_a2c.py."""
+    return [name for name, each in table.items() if set(each.algorithms) & set(WITH_REFERENCE)]
+
+
 def test_every_clause_has_a_mutant():
-    assert {mutant.clause for mutant in MUTANTS} == set(CLAUSES)
+    assert {mutant.clause for mutant in MUTANTS} == set(of_the_reference(CLAUSES))
 
 
 def test_the_catalogue_names_only_what_exists():
-    dialects = {dialect.id: dialect for dialect in DIALECTS}
     for mutant in MUTANTS:
         assert set(mutant.algorithms) <= set(CLAUSES[mutant.clause].algorithms), mutant.name
         assert {mutant.given, *mutant.unless} <= {None, *VARIANTS}, mutant.name
     for variant in VARIANTS.values():
         assert select(variant.hides)
-        assert all(value in dialects[name].variants for name, value in variant.dialect.items()), variant.name
+        assert all(value in DIALECTS[name].variants for name, value in variant.dialect.items()), variant.name
 
 
 def test_every_dialect_has_a_variant():
-    assert {name for variant in VARIANTS.values() for name in variant.dialect} == {d.id for d in DIALECTS}
+    assert {name for variant in VARIANTS.values() for name in variant.dialect} == set(
+        of_the_reference(DIALECTS)
+    )
 
 
 def test_a_fault_is_planted_only_in_variants_that_can_hold_it():
@@ -43,7 +49,7 @@ def test_its_edit_fits_the_code_of_each_of_its_algorithms(mutant):
     assert all(adapter_for(algorithm, mutant) for algorithm in mutant.algorithms)
 
 
-@pytest.mark.parametrize("clause", CLAUSES)
+@pytest.mark.parametrize("clause", of_the_reference(CLAUSES))
 def test_the_clause_catches_its_first_mutant(clause):
     mutant = next(mutant for mutant in MUTANTS if mutant.clause == clause)
     result = attempt(mutant.algorithms[0], mutant).results[mutant.clause]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rlconform.errors import UsageError, unknown
-from rlconform.spec import ALGORITHMS, has_trait
+from rlconform.spec import WITH_REFERENCE, has_trait
 
 MAX_STEPS = 100_000_000
 _Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_STEPS)]
@@ -50,8 +50,8 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     )
 
     def __post_init__(self) -> None:
-        if self.algorithm not in ALGORITHMS:
-            raise ValueError(f"{self.algorithm!r} is no algorithm")
+        if self.algorithm not in WITH_REFERENCE:
+            raise ValueError(f"{self.algorithm!r} is no algorithm with gates")
         for name, value in self.options.items():
             if name not in OPTIONS:
                 raise ValueError(f"{name!r} is no option of a gate")

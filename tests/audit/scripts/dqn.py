@@ -1,4 +1,4 @@
-"""DQN: sound, and none of the spec's algorithms."""
+"""DQN with a target network that is copied every 20 steps."""
 
 import copy
 import random
