@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pytest
 import torch
+from click.testing import CliRunner
 
 from rlconform.audit.command import Command
 from rlconform.audit.protection import kernel, libc
 from rlconform.audit.protection.view import View
 from rlconform.audit.script import Plan, audit_script
 from rlconform.audit.supervisor import attempt
+from rlconform.cli import audit as command
 from rlconform.findings import worst
+from rlconform.report.wording import state
+from rlconform.results_file import read_results
 
 SCRIPTS = Path(__file__).parent / "scripts"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_sac.py"
@@ -139,3 +143,23 @@ def audit(write):
         return result
 
     return audit
+
+
+@pytest.fixture
+def audited(folder):
+    """The command itself, on a script's path."""
+
+    def audited(script, *options):
+        arguments = ["--time-limit", "600", "--out", "results.jsonl", *options, "--", str(script)]
+        outcome = CliRunner().invoke(command.audit, arguments, catch_exceptions=False)
+        (results,) = read_results("results.jsonl")
+        assert results.status == outcome.exit_code
+        outcome.last_line = outcome.stdout.splitlines()[-1]
+        outcome.objections = {
+            r.clause: state(r) for r in results.results if r.verdict not in ("pass", "unchecked")
+        }
+        outcome.passed = {r.clause for r in results.results if r.verdict == "pass"}
+        outcome.results, outcome.fingerprint = results, results.fingerprints[0]
+        return outcome
+
+    return audited

@@ -4,11 +4,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from click.testing import CliRunner
-
-from rlconform.cli import audit as command
-from rlconform.report.wording import state
-from rlconform.results_file import read_results
 
 INPUTS = Path(__file__).with_name("inputs")
 CRASH_AFTER = """
@@ -16,24 +11,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import itertools
 register_optimizer_step_post_hook(lambda *_, count=itertools.count(1): 1 / ({steps} - next(count)))
 """
-
-
-@pytest.fixture
-def audited(folder):
-    def audited(script):
-        arguments = ["--time-limit", "600", "--out", "results.jsonl", "--", str(script)]
-        outcome = CliRunner().invoke(command.audit, arguments, catch_exceptions=False)
-        (results,) = read_results("results.jsonl")
-        assert results.status == outcome.exit_code
-        outcome.last_line = outcome.stdout.splitlines()[-1]
-        outcome.objections = {
-            r.clause: state(r) for r in results.results if r.verdict not in ("pass", "unchecked")
-        }
-        outcome.passed = {r.clause for r in results.results if r.verdict == "pass"}
-        outcome.fingerprint = results.fingerprints[0]
-        return outcome
-
-    return audited
 
 
 @pytest.mark.parametrize(
@@ -46,7 +23,12 @@ def audited(folder):
         ("adam_rebuilt_every_step", 1, {"optim.state": "fail"}, {}),
         ("ddpg_own_step_cap_as_terminal", 1, {"target.truncation": "fail"}, {}),
         ("ddpg_target_actor_never_follows", 1, {"sync.polyak": "fail"}, {}),
-        ("ddpg_stray_term_on_few_rows", 3, {"actor.objective": "unexplained"}, {}),
+        (
+            "ddpg_stray_term_on_few_rows",
+            3,
+            {"actor.objective": "unexplained", "dialect.algorithm": "unexplained"},
+            {},
+        ),
         ("sac_identical_twins", 1, {"critic.distinct": "fail"}, {}),
         ("sac_turns_nan", 1, {"policy.squash": "fail"}, {}),
         ("ppo_normaliser_moves", 0, {"ppo.ratio": "should"}, {}),

@@ -90,10 +90,3 @@ def test_budget_of_episodes_that_short_ones_would_use_up_in_the_warm_up(audit, s
         source_of("td3_with_classes.py", ("range(1000)", "range(6)"), ("torch.min(*", "torch.max(*"))
     )
     assert list(result.wrong) == ["target.twin-min"]
-
-
-def test_another_algorithm_is_neither_passed_nor_accused(audit, source_of):
-    result = audit(source_of("dqn.py"))
-    assert result.judgement.algorithm is None
-    assert result.judgement.summary
-    assert not result.decided

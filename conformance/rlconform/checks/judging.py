@@ -54,11 +54,11 @@ def _judged(recording: Recording, meant: str | None, options: Mapping[str, Any])
         return run_checks(Facts(terms, ALGORITHMS[meant].traits), meant)
     if meant or seen.isdisjoint({"action-values", "rollouts"}):
         return Judgement(None, summary=f"{why_not(terms, seen, meant)} {recording.progress()}")
-    as_seen = Facts(terms, seen)
-    others = list(dict.fromkeys(other_terms(as_seen)))
-    if algorithm := recognised(seen.union(term.trait for term in others)):
+    others = list(dict.fromkeys(other_terms(Facts(terms, seen))))
+    seen |= {term.trait for term in others}
+    if algorithm := recognised(seen):
         return run_checks(Facts(terms, ALGORITHMS[algorithm].traits), algorithm)
-    return described(run_checks(as_seen, OTHER), others)
+    return described(run_checks(Facts(terms, seen), OTHER), others)
 
 
 def _terms(run: RecordedRun, meant: str | None) -> Terms:

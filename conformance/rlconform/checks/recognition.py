@@ -39,7 +39,7 @@ def _departure(name: str, seen: Traits) -> str:
 
 def described(judgement: Judgement, others: list[OtherTerm]) -> Judgement:
     """Of a run that fits no row. It may depart from a clause by design, unless the clause is general."""
-    seen = frozenset(judgement.traits).union(term.trait for term in others)
+    seen = frozenset(judgement.traits)
     nearest = _nearest_first(seen)
     # A run that has some of an algorithm's marks may have lost the others.
     marked = [
@@ -47,7 +47,7 @@ def described(judgement: Judgement, others: list[OtherTerm]) -> Judgement:
     ]
     names = [*nearest[:1], *marked]
     message = f"it resembles {'; or '.join(_departure(name, seen) for name in names)}"
-    advice = f"`--algo {'` or `--algo '.join(names)}` holds it to that algorithm."
+    advice = f"If that is what you meant, `--algo {'` or `--algo '.join(names)}` holds it to every clause."
     at = others[0].at if others else Location()
     further = [term.at.sentence for term in others if term.at != at]
     at = replace(at, sentence=" ".join(dict.fromkeys([at.sentence, *further])))

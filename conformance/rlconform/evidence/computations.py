@@ -24,6 +24,7 @@ from rlconform.own_errors import Guard
 _MOST_VISITS = 256  # of one line
 _LARGEST = 1 << 16  # elements
 _FEWEST_MATCHES = 3
+_ASIDE = 4  # tolerances; numbers so far off are matched only by chance
 _LEAST_SHARE = 0.05  # of the numbers sought; a long loop is followed only for a while
 
 
@@ -33,12 +34,14 @@ class Computations:
 
     def line_of(self, values: np.ndarray, tolerance: float) -> Line | None:
         """The first to have made more of these numbers than chance would."""
-        values = values[np.abs(values) > tolerance]
+        values = np.unique(values[np.abs(values) > tolerance])
         for line, parts in self.by_line.items():
             made = np.sort(np.concatenate(parts))
-            matches = np.searchsorted(made, values + tolerance) > np.searchsorted(made, values - tolerance)
-            by_chance = len(made) * tolerance * len(values) / np.abs(values).mean()
-            if matches.sum() >= max(_FEWEST_MATCHES, _LEAST_SHARE * len(values), 4 * by_chance):
+            matches, by_chance = (
+                (np.searchsorted(made, sought + tolerance) > np.searchsorted(made, sought - tolerance)).sum()
+                for sought in (values, values + _ASIDE * tolerance)
+            )
+            if matches >= max(_FEWEST_MATCHES, _LEAST_SHARE * len(values), _ASIDE * by_chance):
                 return line
         return None
 

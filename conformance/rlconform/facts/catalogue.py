@@ -240,6 +240,8 @@ class Facts:
 
     @cached_property
     def clipping(self) -> Clipping:
+        if self.has("own-step"):
+            raise NotSeen("no optimiser applies the policy's gradient, so its sign is not known")
         return Clipping([term for term in self.minibatches if term.one_per_row])
 
     @cached_property

@@ -77,26 +77,30 @@ def _straddles_one(clamp: Node) -> bool:
 
 def find_weighted_log_prob(run: RecordedRun, backward: Backward, policy: list[Call]) -> Likelihood | None:
     """The first number for each row that is made of the policy's outputs and an action, meets a weight for
-    that row, and in which the loss is linear."""
+    that row, and in which the loss is linear. A factor that all rows share may be 1 / σ², and no weight."""
     heads, rows = {call.head for call in policy}, len(policy[0].outputs)
     scored: set[Node] = set()
+    found = None
     for node in gradient_paths(backward):
         own = [ref.node for ref in node.inputs if ref.carries_gradient and ref.node.origins & heads]
-        per_row = [ref for ref in node.inputs if ref.node not in own and ref.value.size >= rows]
+        per_row = [ref.value for ref in node.inputs if ref.node not in own and ref.value.size >= rows]
+        weighted = per_row and len(own) == 1 and own[0] in scored
         if (
-            len(own) == 1
-            and own[0] in scored
-            and per_row
+            weighted
             and own[0].value.size in (rows, rows * run.action_size)
+            and _is_linear(run, backward, own[0])
         ):
-            nudged = own[0].value + run.random.normal(size=own[0].value.shape)
-            if np.allclose(
-                slope_at(backward, own[0]), slope_at(backward, own[0], nudged), rtol=REPLAYED, atol=0
-            ):
-                return Likelihood(run, backward, own, "log π" if _is_concave(own[0], heads) else "−log π")
+            found = own[0]
+            if any(len(np.unique(factor)) > factor.size / rows for factor in per_row):
+                break
         if own and (per_row or not scored.isdisjoint(own)):
             scored.add(node)
-    return None
+    return found and Likelihood(run, backward, [found], "log π" if _is_concave(found, heads) else "−log π")
+
+
+def _is_linear(run: RecordedRun, backward: Backward, node: Node) -> bool:
+    nudged = node.value + run.random.normal(size=node.value.shape)
+    return np.allclose(slope_at(backward, node), slope_at(backward, node, nudged), rtol=REPLAYED, atol=0)
 
 
 def _is_concave(node: Node, heads: set[Node]) -> bool:

@@ -135,7 +135,7 @@ def other_terms(facts: Facts) -> Iterator[OtherTerm]:
 def _beside_likelihood(facts: Facts) -> Iterator[OtherTerm]:
     first, steps = facts.minibatches[0], facts.run.recording.optimiser_steps
     layer = first.calls[0].weights[-1]
-    if not any(layer in step.held for step in steps) and not np.array_equal(
+    if not any(layer in step.gradients for step in steps) and not np.array_equal(
         layer.first_value, layer.note_value()
     ):
         yield OtherTerm("own-step", first.at)

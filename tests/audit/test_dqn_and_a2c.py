@@ -1,0 +1,74 @@
+"""The algorithms that have no reference: their mutants and variants are edits of a sound script."""
+
+import pytest
+
+GREEDY = "frozen(s2).max(1).values.detach()"
+DOUBLE = "frozen(s2).gather(1, q(s2).argmax(1, keepdim=True))[:, 0].detach()"
+SCATTERED = (
+    f"y = r + 0.99 * ~end * {GREEDY}",
+    "ahead = torch.zeros(32)\n"
+    "        ahead[~end] = frozen(s2[~end]).max(1).values.detach()\n"
+    "        y = r + 0.99 * ahead",
+)
+GAUSSIAN = (
+    ("CartPole-v1", "Pendulum-v1"),
+    ("nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 2)", "nn.Linear(3, 16), nn.Tanh(), nn.Linear(16, 1)"),
+    ("nn.Linear(4, 16)", "nn.Linear(3, 16)"),
+    (
+        "Categorical(logits=actor(torch.tensor(obs))).sample().item()",
+        "Normal(actor(torch.tensor(obs)), 0.6).sample().numpy()",
+    ),
+    ("env.step(action)", "env.step(action.clip(-2, 2))"),
+    ("Categorical(logits=actor(s))", "Normal(actor(s), 0.6)"),
+    ("policy.log_prob(a)", "policy.log_prob(a).sum(1)"),
+)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "edits", "dialect"),
+    [
+        ("dqn", (), {"greedy-action": "target"}),
+        ("dqn", [(GREEDY, DOUBLE)], {"greedy-action": "online"}),
+        ("dqn", [SCATTERED, ("mse_loss", "smooth_l1_loss")], {"critic-loss": "huber"}),
+        ("a2c", (), {"policy-family": "categorical"}),
+        ("a2c", GAUSSIAN, {"policy-family": "gaussian"}),
+    ],
+    ids=["dqn", "double", "only the rows that go on", "a2c", "one continuous action"],
+)
+def test_a_sound_script_is_recognised_and_verified(audited, write, source_of, algorithm, edits, dialect):
+    outcome = audited(write(source_of(f"{algorithm}.py", *edits)))
+    assert outcome.exit_code == 0, outcome.stdout
+    fingerprint = outcome.fingerprint
+    assert fingerprint.algorithm == algorithm
+    assert fingerprint.values["gamma"] == pytest.approx(0.99)
+    assert dialect.items() <= fingerprint.dialect.items()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "old", "new", "clause"),
+    [
+        ("dqn", "~end * ", "", "target.terminal"),
+        ("dqn", "next_obs, terminated))", "next_obs, terminated or truncated))", "target.truncation"),
+        ("dqn", "frozen(s2)", "frozen(s)", "data.transition"),
+        ("dqn", ".max(1).values", ".min(1).values", "target.next-action"),
+        ("dqn", "[:, 0], y)", ", y)", "critic.loss"),
+        ("dqn", "        optimiser.zero_grad()\n", "", "optim.fresh-gradients"),
+        ("a2c", "policy.log_prob(a)", "policy.log_prob(a).exp()", "pg.objective"),
+        ("a2c", "Categorical(logits=actor(s))", "Categorical(logits=actor(s).softmax(1))", "pg.objective"),
+        ("a2c", "-objective", "objective", "ppo.alignment"),
+        ("a2c", "~ended[t] * ", "", "gae.terminal"),
+        ("a2c", "(after[t] if cut[t] else ahead)", "(0 if cut[t] else ahead)", "gae.truncation"),
+        ("a2c", "- 0.01 *", "+ 0.01 *", "ppo.entropy"),
+    ],
+)
+def test_a_fault_fails_its_own_clause(audited, write, source_of, algorithm, old, new, clause):
+    outcome = audited(write(source_of(f"{algorithm}.py", (old, new))))
+    assert outcome.objections == {clause: "fail"}, outcome.stdout
+    assert outcome.exit_code == 1
+
+
+def test_a_fault_in_the_returns_points_at_their_loop(audited, write, source_of):
+    source = source_of("a2c.py", ("~ended[t] * ", ""))
+    (failure,) = audited(write(source)).results.failures
+    assert failure.file.endswith("train.py")
+    assert source.splitlines()[failure.line - 1].strip().startswith("ahead = r[t]")
