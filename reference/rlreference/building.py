@@ -58,9 +58,10 @@ def build(
     """
     algorithm = _known("algorithm", algorithm.lower(), ALGORITHMS)
     config = configure(algorithm, preset, batch_size, options)
-    if relabel is not None and algorithm in ("ppo", "crr"):
+    offline, on_policy = isinstance(config, CRRConfig), isinstance(config, PPOConfig)
+    if relabel is not None and (offline or on_policy):
         raise ValueError(f"relabel applies to a replay buffer, and {algorithm} has none")
-    if dataset is not None and algorithm != "crr":
+    if dataset is not None and not offline:
         raise ValueError(f"only crr learns from a dataset, not {algorithm}")
     if isinstance(env, str):
         env = partial(gymnasium.make, env)
@@ -70,7 +71,7 @@ def build(
         env = partial(_Borrowed, env)
 
     with ExitStack() as on_failure:
-        if algorithm == "crr":
+        if offline:
             training: Training = _offline(env, dataset, config)
         else:
             envs = _environments(env, num_envs)
@@ -78,10 +79,7 @@ def build(
                 on_failure.callback(envs.close)
             obs_dims = spaces.flatdim(envs.single_observation_space)
             agent = ALGORITHMS[algorithm][0](obs_dims, envs.single_action_space, config)
-            if algorithm == "ppo":
-                training = OnPolicyTraining(agent, envs)
-            else:
-                training = OffPolicyTraining(agent, envs, relabel)
+            training = OnPolicyTraining(agent, envs) if on_policy else OffPolicyTraining(agent, envs, relabel)
         if warm_start is not None:
             training.warm_start(warm_start)
         on_failure.pop_all()
@@ -90,8 +88,10 @@ def build(
 
 def configure(algorithm: str, preset: str, batch_size: int | None, options: dict[str, Any]) -> Any:
     """The algorithm's config: its defaults, then the preset, then the caller's options."""
+    config_class = ALGORITHMS[algorithm][1]
+    own = [option.name for option in fields(config_class)]
     if batch_size is not None:
-        meaning = "rollout_steps" if algorithm == "ppo" else "minibatch_size"
+        meaning = "rollout_steps" if "rollout_steps" in own else "minibatch_size"
         if meaning in options:
             raise ValueError(
                 f"batch_size is set twice: for {algorithm} it means {meaning}, so give only one of them"
@@ -99,8 +99,6 @@ def configure(algorithm: str, preset: str, batch_size: int | None, options: dict
         options = options | {meaning: batch_size}
     options = PRESETS[algorithm][_known("preset", preset, PRESETS[algorithm])] | options
 
-    config_class = ALGORITHMS[algorithm][1]
-    own = [option.name for option in fields(config_class)]
     per_network = (
         [option.name for option in fields(NetworkConfig)] if issubclass(config_class, QLearningConfig) else []
     )

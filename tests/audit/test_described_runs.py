@@ -8,16 +8,15 @@ CLONING = (
     "chosen = self.policy(state)\n"
     "            (F.mse_loss(chosen, action) - self.twins(state, chosen)[0].mean()).backward()",
 )
-NO_SMOOTHING, NO_DELAY = (
-    ("self.policy_target(next_state) + noise", "self.policy_target(next_state)"),
-    ("0.02, 2", "0.02, 1"),
-)
+NO_SMOOTHING = ("self.policy_target(next_state) + noise", "self.policy_target(next_state)")
+NO_DELAY = ("0.02, 2", "0.02, 1")
 OWN_STEP = (
     ("[*actor.parameters(), *critic.parameters()], 7e-4", "critic.parameters(), 7e-4"),
     ("    optimiser.zero_grad()\n", "    actor.zero_grad()\n    optimiser.zero_grad()\n"),
     (
         "    optimiser.step()\n",
-        "    optimiser.step()\n    for weight in actor.parameters():\n        weight.data -= 0.01 * weight.grad\n",
+        "    optimiser.step()\n    for weight in actor.parameters():\n"
+        "        weight.data -= 0.01 * weight.grad\n",
     ),
 )
 

@@ -30,7 +30,7 @@ GAUSSIAN = (
         ("dqn", (), {"greedy-action": "target"}),
         ("dqn", [(GREEDY, DOUBLE)], {"greedy-action": "online"}),
         ("dqn", [SCATTERED, ("mse_loss", "smooth_l1_loss")], {"critic-loss": "huber"}),
-        ("a2c", (), {"policy-family": "categorical"}),
+        ("a2c", (), {"policy-family": "discrete"}),
         ("a2c", GAUSSIAN, {"policy-family": "gaussian"}),
     ],
     ids=["dqn", "double", "only the rows that go on", "a2c", "one continuous action"],
@@ -45,30 +45,30 @@ def test_a_sound_script_is_recognised_and_verified(audited, write, source_of, al
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "old", "new", "clause"),
+    ("algorithm", "old", "new", "clauses"),
     [
         ("dqn", "~end * ", "", "target.terminal"),
         ("dqn", "next_obs, terminated))", "next_obs, terminated or truncated))", "target.truncation"),
-        ("dqn", "frozen(s2)", "frozen(s)", "data.transition"),
+        ("dqn", "frozen(s2)", "frozen(s)", "data.transition target.bellman"),
         ("dqn", ".max(1).values", ".min(1).values", "target.next-action"),
         ("dqn", "[:, 0], y)", ", y)", "critic.loss"),
         ("dqn", "        optimiser.zero_grad()\n", "", "optim.fresh-gradients"),
         ("a2c", "policy.log_prob(a)", "policy.log_prob(a).exp()", "pg.objective"),
         ("a2c", "Categorical(logits=actor(s))", "Categorical(logits=actor(s).softmax(1))", "pg.objective"),
-        ("a2c", "-objective", "objective", "ppo.alignment"),
-        ("a2c", "~ended[t] * ", "", "gae.terminal"),
+        ("a2c", "-objective", "objective", "gae.recursion"),
+        ("a2c", "~ended[t] * ", "", "gae.terminal gae.episode-cut"),
         ("a2c", "(after[t] if cut[t] else ahead)", "(0 if cut[t] else ahead)", "gae.truncation"),
         ("a2c", "- 0.01 *", "+ 0.01 *", "ppo.entropy"),
     ],
 )
-def test_a_fault_fails_its_own_clause(audited, write, source_of, algorithm, old, new, clause):
+def test_a_fault_fails_its_own_clause(audited, write, source_of, algorithm, old, new, clauses):
     outcome = audited(write(source_of(f"{algorithm}.py", (old, new))))
-    assert outcome.objections == {clause: "fail"}, outcome.stdout
+    assert outcome.objections == dict.fromkeys(clauses.split(), "fail"), outcome.stdout
     assert outcome.exit_code == 1
 
 
 def test_a_fault_in_the_returns_points_at_their_loop(audited, write, source_of):
-    source = source_of("a2c.py", ("~ended[t] * ", ""))
+    source = source_of("a2c.py", ("after[t] if", "0 if"))
     (failure,) = audited(write(source)).results.failures
     assert failure.file.endswith("train.py")
     assert source.splitlines()[failure.line - 1].strip().startswith("ahead = r[t]")

@@ -1,4 +1,4 @@
-"""What `rlconform check sb3` costs, as multiples of importing Stable-Baselines3, measured in alternation."""
+"""What `rlconform check sb3` costs, as multiples of importing SB3 and building an optimiser."""
 
 import os
 import subprocess
@@ -10,7 +10,8 @@ from statistics import median
 import psutil
 import pytest
 
-IMPORT = ["-c", "import stable_baselines3"]
+# The first optimiser imports torch's compiler, which any training pays for.
+IMPORT = ["-c", "import stable_baselines3, torch; torch.optim.Adam([torch.zeros(1)])"]
 ROUNDS = 3
 
 

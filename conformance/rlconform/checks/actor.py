@@ -239,7 +239,7 @@ def _entropy_term(each: Objective) -> Finding | None:
 
 @check("actor.delay")
 def delay(facts: Facts) -> Notes:
-    gaps, told = facts.networks.actor_gaps, facts.options.get("policy_delay")
+    gaps, requested = facts.networks.actor_gaps, facts.options.get("policy_delay")
     if len(gaps) < _FEWEST_GAPS:
         raise NotSeen("fewer than three actor steps were seen")
     at = facts.run.steps_moving(facts.networks.actor_weights)[0].place.located("Actor stepped")
@@ -247,10 +247,10 @@ def delay(facts: Facts) -> Notes:
         "the actor is stepped once for every "
         f"{' to '.join(map(str, dict.fromkeys([gaps.min(), gaps.max()])))} critic steps"
     )
-    if told is not None:
+    if requested is not None:
         yield (
-            failed(f"the delay was set to {told}, and {seen}", at=at)
-            if (gaps != told).any()
+            failed(f"the delay was set to {requested}, and {seen}", at=at)
+            if (gaps != requested).any()
             else passed(seen)
         )
     elif gaps.mean() <= 1 + _UNDELAYED:

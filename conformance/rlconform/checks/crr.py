@@ -143,7 +143,7 @@ def advantage(facts: Facts) -> Notes:
 
 
 def _wrong_baseline(facts: Facts, cloning: Cloning, found: Advantage) -> str:
-    told, critics, networks = facts.options, cloning.critic_calls, facts.networks
+    options, critics, networks = facts.options, cloning.critic_calls, facts.networks
     choosers = [
         call for critic in critics for entry in critic.inputs for call in calls_behind(entry.ref.node)
     ]
@@ -151,7 +151,7 @@ def _wrong_baseline(facts: Facts, cloning: Cloning, found: Advantage) -> str:
         sum(len(call.outputs) for call in critics if call.network == critics[0].network) // len(cloning.obs)
         - 1
     )
-    meant, due = told.get("advantage", found.baseline), told.get("action_samples", samples)
+    meant, due = options.get("advantage", found.baseline), options.get("action_samples", samples)
     at_own_rows = all(np.isin(facts.run.obs(call), cloning.obs).mean() > NEARLY_ALL for call in choosers)
     faults = {
         f"V(s) was set to be {_BASELINES[meant]}, and is {_BASELINES[found.baseline]}": meant
@@ -187,17 +187,17 @@ def weight(facts: Facts) -> Notes:
 
 
 def _settings(facts: Facts, each: Filtering, rule: Rule) -> Notes:
-    told, at = facts.options, each.cloning.at
+    options, at = facts.options, each.cloning.at
     yield measured("weight", rule.weight)
-    if told.get("weight", rule.weight) != rule.weight:
-        yield failed(f"`weight` was set to {told['weight']}, and the weights show {rule.weight}", at=at)
+    if options.get("weight", rule.weight) != rule.weight:
+        yield failed(f"`weight` was set to {options['weight']}, and the weights show {rule.weight}", at=at)
     for name, shown, seen in (
         ("temperature", "weight_temperature", rule.temperature),
         ("max_weight", "max_weight", rule.max_weight),
     ):
         if seen is None:
             continue
-        wanted = told.get(name, seen)
+        wanted = options.get(name, seen)
         if np.isfinite(seen):
             yield measured(shown, float(f"{seen:.4g}"))
         if not (
@@ -211,7 +211,7 @@ def _settings(facts: Facts, each: Filtering, rule: Rule) -> Notes:
             f"the weights are exp(A/T) times {number(rule.scale)}",
             "normalising them over the batch",
             at,
-            advisory=not told,
+            advisory=not options,
         )
     if np.ptp(each.weights) > 0:
         yield passed(f"each row's weight is {'1[A > 0]' if rule.weight == 'bin' else 'min(exp(A/T), w_max)'}")

@@ -39,15 +39,15 @@ _SHAPE_ERROR = 0.35  # of a deviation over its mean, from a few dozen draws
 @check("explore.noise", after=("data.action-scale", "policy.acts", "actor.objective"))
 def noise(facts: Facts) -> Notes:
     facts.require_environment()
-    found, told, at = facts.noise, facts.options.get("exploration_noise"), facts.run.stepped_at
+    found, requested, at = facts.noise, facts.options.get("exploration_noise"), facts.run.stepped_at
     if found.seen < FEWEST_ACTIONS:
         raise NotSeen("the trained actor chose too few of the actions seen")
     if found.measurable:
         yield from _mean(found, at)
     elif len(found.steps):
         yield unchecked("too few of the actor's actions had noise")
-    elif told:
-        yield failed(f"the noise was set to {told}, and {found.seen} actions had none", at=at)
+    elif requested:
+        yield failed(f"the noise was set to {requested}, and {found.seen} actions had none", at=at)
     elif facts.options or any(
         call.training_mode and facts.networks.is_actor(call) for call in facts.run.calls
     ):

@@ -105,7 +105,7 @@ def polyak(facts: Facts) -> Notes:
 
 def _stopped(facts: Facts, pair: Pair) -> Finding | None:
     """Of a target that does not go on moving."""
-    run, told, gaps, role = facts.run, facts.options, pair.weight_gaps, pair.role
+    run, options, gaps, role = facts.run, facts.options, pair.weight_gaps, pair.role
     steps = run.steps_moving(pair.online.weights)
     if not pair.moves:
         dragged = [gap.reversed() for gap in gaps if np.abs(gap.new_online - gap.online).max() > SAME_BITS]
@@ -115,8 +115,8 @@ def _stopped(facts: Facts, pair: Pair) -> Finding | None:
                 "swapping source and destination",
                 pair.written_at,
             )
-        period = told.get("target_period", 1) * told.get("policy_delay", 1)
-        if steps and (len(steps) > 2 * period if told else outlasts_any_period(run)):
+        period = options.get("target_period", 1) * options.get("policy_delay", 1)
+        if steps and (len(steps) > 2 * period if options else outlasts_any_period(run)):
             return failed(
                 f"the target {role} never moved in {len(steps)} steps of the online one", at=pair.used_at
             )
@@ -229,16 +229,16 @@ def _delay(facts: Facts) -> float:
 
 
 def _not_as_told(facts: Facts, pair: Pair, periods: np.ndarray, seen: str) -> Finding | None:
-    told, wanted = facts.options, facts.options.get("target_period", 1)
+    options, wanted = facts.options, facts.options.get("target_period", 1)
     delays = {
         round(_delay(facts)),
-        *([told["policy_delay"]] if facts.has("delay") and "policy_delay" in told else []),
+        *([options["policy_delay"]] if facts.has("delay") and "policy_delay" in options else []),
     }
     allowed, idle = (
         {wanted * delay for delay in delays},
         sum(step.time > pair.moves[-1].time for step in facts.networks.critic_steps),
     )
-    if "target_period" not in told and not (facts.has("delay") and "policy_delay" in told):
+    if "target_period" not in options and not (facts.has("delay") and "policy_delay" in options):
         return None
     if not set(periods.tolist()) <= allowed:
         message = (

@@ -131,9 +131,9 @@ def target(facts: Facts) -> Notes:
 
 @check("temperature.fixed", after=_AFTER, unseen=_UNREAD)
 def fixed(facts: Facts) -> Notes:
-    temperature, told = facts.temperature, facts.options
+    temperature, options = facts.temperature, facts.options
     if temperature.steps:
-        if told.get("learn_alpha") is False:
+        if options.get("learn_alpha") is False:
             yield failed(
                 "α was set to stay fixed, and an optimiser moves it",
                 at=temperature.steps[0].place.located("Stepped"),
@@ -143,12 +143,12 @@ def fixed(facts: Facts) -> Notes:
         first = temperature.uses[0]
         if furthest := temperature.drifted:
             message = "α went from {} to {} without being learned".format(*apart(first.alpha, furthest.alpha))
-            yield failed(message, at=furthest.at, advisory=not told)
-        elif not temperature.disagreement and not close(first.alpha, told.get("alpha", first.alpha)):
+            yield failed(message, at=furthest.at, advisory=not options)
+        elif not temperature.disagreement and not close(first.alpha, options.get("alpha", first.alpha)):
             yield failed(
-                f"α was set to {told['alpha']}, and the losses use {number(first.alpha)}", at=first.at
+                f"α was set to {options['alpha']}, and the losses use {number(first.alpha)}", at=first.at
             )
-        elif told.get("learn_alpha") is not True:
+        elif options.get("learn_alpha") is not True:
             yield passed(f"α stays at {number(first.alpha)}")
 
 

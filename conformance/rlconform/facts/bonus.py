@@ -116,8 +116,8 @@ class Bonus:
             or (self.entropy[1] < 0).any()
         ):
             return False
-        if told := term.run.options.get("entropy_coef"):
-            return close(self.entropy[1][-1] * size, told)
+        if requested := term.run.options.get("entropy_coef"):
+            return close(self.entropy[1][-1] * size, requested)
         in_likelihood = set(upstream(term.nodes, stop=lambda node: node not in self._behind))
         own = (n for n in self._behind if n not in in_likelihood and n.origins <= {*self._heads, *self._free})
         means = (node.inputs[0].layout.shape[-1:] for node in own if node.name == "mean")

@@ -47,9 +47,9 @@ class Filtering:
     @cached_property
     def advantage(self) -> Advantage | None:
         """The spec's one that the loss holds or, if computed outside torch, that explains the weights."""
-        told = self.run.options.get("advantage")
+        requested = self.run.options.get("advantage")
         candidates = sorted(
-            self._candidates(), key=lambda each: (each.baseline != told, each.join == "first")
+            self._candidates(), key=lambda each: (each.baseline != requested, each.join == "first")
         )
         if held := [values[self.distinct] for values in self._critics_numbers()]:
             tolerance = self.run.tolerance(2 * REPLAYED)

@@ -95,7 +95,9 @@ def find_weighted_log_prob(run: RecordedRun, backward: Backward, policy: list[Ca
                 break
         if own and (per_row or not scored.isdisjoint(own)):
             scored.add(node)
-    return found and Likelihood(run, backward, [found], "log π" if _is_concave(found, heads) else "−log π")
+    if found is None:
+        return None
+    return Likelihood(run, backward, [found], "log π" if _is_concave(found, heads) else "−log π")
 
 
 def _is_linear(run: RecordedRun, backward: Backward, node: Node) -> bool:

@@ -72,13 +72,13 @@ def _rows_per_step(inputs: FirstLayerInputs, option: str) -> Iterator[Finding]:
         yield Finding("config.batch", "unchecked", f"{option}={_ROWS} gave passes of twice as many rows")
 
 
-def _steps_per_update(run: LedgerRun, option: str, told: int) -> Finding:
+def _steps_per_update(run: LedgerRun, option: str, requested: int) -> Finding:
     collected, envs = run.steps[0].clock, len(run.training_envs)
-    message = f"{option}={told} collected {collected} steps from {envs} environment(s) before an update"
+    message = f"{option}={requested} collected {collected} steps from {envs} environment(s) before an update"
     # Collecting whole episodes takes a few steps more, and counting a vector's reset steps a few less.
-    if abs(collected - told) <= told // 4:
+    if abs(collected - requested) <= requested // 4:
         return Finding("config.batch", "pass", message)
-    per_env = envs > 1 and abs(collected - envs * told) <= told // 2
+    per_env = envs > 1 and abs(collected - envs * requested) <= requested // 2
     diagnosis = "This matches taking the size per environment." if per_env else ""
     return Finding("config.batch", "fail", message, diagnosis)
 

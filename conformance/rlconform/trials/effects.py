@@ -94,16 +94,16 @@ def hidden(bench: Bench, option: str) -> None:
 
 
 def learning_rate(bench: Bench, option: str) -> None:
-    told = 0.0123
-    run = bench.run(**{option: told})
+    requested = 0.0123
+    run = bench.run(**{option: requested})
     if option == "learning_rate":
         firsts = {id(step.optimizer): step for step in reversed(run.steps)}.values()
         # A temperature's optimiser may have a rate of its own.
         weights = [stepped for step in firsts for stepped in step.tensors if stepped.tensor.ndim > 1]
-        expected = [("a network", stepped, told) for stepped in weights]
+        expected = [("a network", stepped, requested) for stepped in weights]
     else:
         expected = [
-            (f"the {network}", stepped, told if network == "critic" else SMALL["learning_rate"])
+            (f"the {network}", stepped, requested if network == "critic" else SMALL["learning_rate"])
             for network in _ROLES
             for _, stepped in _first_steps(run, network)
         ]
@@ -111,7 +111,9 @@ def learning_rate(bench: Bench, option: str) -> None:
         raise Unseen("no optimiser with a learning rate was seen")
     for name, stepped, rate in expected:
         if abs((seen := float(stepped.settings["lr"])) - rate) > 0.01 * rate:
-            raise NoEffect(f"with {option}={told}, {name} took its first step at {seen:g}", rate == told)
+            raise NoEffect(
+                f"with {option}={requested}, {name} took its first step at {seen:g}", rate == requested
+            )
 
 
 def _per_network(value: Any, has_effect: Callable[[LoggedStep, Stepped], bool], effect: str) -> Effect:

@@ -39,7 +39,7 @@ def stray_weights(facts: Facts, estimate: Estimate) -> str:
     return flaw if facts.advantages.slopes_are_advantages or flaw == "one advantage" else ""
 
 
-@check("gae.recursion", after=("data.transition",))
+@check("gae.recursion", after=("data.transition", "pg.objective"))
 def recursion(facts: Facts) -> Notes:
     if facts.advantages.unread:
         yield from _unread(facts.advantages.unread)
@@ -65,12 +65,12 @@ def _unread(unread: Unread) -> Notes:
 
 
 def _parameters(facts: Facts, estimate: Estimate) -> Notes:
-    told, gamma, scale = facts.options, estimate.recursion.gamma, estimate.recursion.reward_scale
+    options, gamma, scale = facts.options, estimate.recursion.gamma, estimate.recursion.reward_scale
     lam = round(estimate.recursion.trace / gamma, 6) if abs(gamma) > FITTED else 0.0
     yield measured("gamma", gamma)
     yield measured("gae_lambda", lam)
     seen = f"the advantages follow γ = {number(gamma)} and λ = {number(lam)}"
-    its_gamma, its_lambda = told.get("gamma", gamma), told.get("gae_lambda", lam)
+    its_gamma, its_lambda = options.get("gamma", gamma), options.get("gae_lambda", lam)
     if scale < FITTED:
         yield failed(
             f"the reward enters the advantage with weight {number(round(scale, 6))}", at=estimate.at()
@@ -91,10 +91,10 @@ def _parameters(facts: Facts, estimate: Estimate) -> Notes:
             faults,
             estimate.at(),
         )
-    elif "gamma" not in told and close(gamma, 1, FITTED):
+    elif "gamma" not in options and close(gamma, 1, FITTED):
         yield failed("V(s′) is not discounted in δ: γ = 1", "leaving γ out", estimate.at(), advisory=True)
     elif (
-        "gae_lambda" not in told and abs(lam) < SETTING and facts.has("ratio")
+        "gae_lambda" not in options and abs(lam) < SETTING and facts.has("ratio")
     ):  # one step is an actor-critic's own
         message = "each advantage is its own δ, and no later one reaches it: λ = 0"
         yield failed(message, "one-step errors without a trace", estimate.at(), advisory=True)

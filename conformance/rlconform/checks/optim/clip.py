@@ -60,7 +60,7 @@ def clip(facts: Facts) -> Notes:
     if not facts.applied:
         raise NotSeen(NOT_APPLIED)
     yield from _idle_calls(facts)
-    told, altered = facts.options.get("max_grad_norm"), False
+    requested, altered = facts.options.get("max_grad_norm"), False
     networks = {
         frozenset(w for w in call.weights if not w.statistic) for call in facts.run.calls[-_LATEST_CALLS:]
     }
@@ -71,9 +71,9 @@ def clip(facts: Facts) -> Notes:
         at = group[0].step.place.located("Stepped")
         if (factors := factors_of(backward, group)) is None:
             altered = True
-            yield _altered(value_clip(backward, group), told, at)
+            yield _altered(value_clip(backward, group), requested, at)
         else:
-            yield from _rescaled(backward, factors, networks, told, limits, at)
+            yield from _rescaled(backward, factors, networks, requested, limits, at)
     if limits or not altered:
         yield from _conclusion(facts.run, limits)
 
@@ -100,10 +100,10 @@ def _idle_calls(facts: Facts) -> Notes:
             )
 
 
-def _altered(limit: float | None, told: float | None, at: Location) -> Finding:
+def _altered(limit: float | None, requested: float | None, at: Location) -> Finding:
     if limit is None:
         return unchecked("gradients are changed in another way than by clipping")
-    if told:
+    if requested:
         return failed(f"each element is clipped to ±{number(limit)}, not the norm", "`clip_grad_value_`", at)
     return inapplicable("gradients are clipped by value, not by norm")
 
@@ -112,7 +112,7 @@ def _rescaled(
     backward: Backward,
     factors: dict[Weight, float],
     networks: set[frozenset[Weight]],
-    told: float | None,
+    requested: float | None,
     limits: list[tuple[float, float]],
     at: Location,
 ) -> Notes:
@@ -125,11 +125,11 @@ def _rescaled(
     def norm(weights: set[Weight]) -> float:
         return float(np.linalg.norm([backward.accumulated[weight].norm for weight in weights]))
 
-    limited = f"the gradient norm was limited to {told}, and a step"
+    limited = f"the gradient norm was limited to {requested}, and a step"
     for factor, weights in groups:
         if close(factor, 1, STORED):
             # Each network may have been clipped by itself; a lone temperature usually is not at all.
-            if told and (largest := max(norm(weights & network) for network in networks)) > told * (
+            if requested and (largest := max(norm(weights & network) for network in networks)) > requested * (
                 1 + SETTING
             ):
                 yield failed(
@@ -147,19 +147,23 @@ def _rescaled(
             yield failed("the tensors of one network are rescaled by different factors", fault, at)
         else:
             limits.append((factor * norm(weights), factor))
-            if told and not close(limits[-1][0], told, 2 * SETTING):
+            if requested and not close(limits[-1][0], requested, 2 * SETTING):
                 yield failed(f"{limited}'s was cut to {number(limits[-1][0])}", at=at)
 
 
 def _conclusion(run: RecordedRun, limits: list[tuple[float, float]]) -> Notes:
-    told, norms, factors = run.options.get("max_grad_norm"), [n for n, _ in limits], [f for _, f in limits]
-    if not limits and (told or any(call.limit < _MEASURING_ONLY for call in run.recording.clips)):
+    requested, norms, factors = (
+        run.options.get("max_grad_norm"),
+        [n for n, _ in limits],
+        [f for _, f in limits],
+    )
+    if not limits and (requested or any(call.limit < _MEASURING_ONLY for call in run.recording.clips)):
         yield unchecked("no gradient exceeded the limit")
     elif not limits:
         yield inapplicable("no gradient was clipped, and no limit is known")
-    elif close(min(factors), max(factors), STORED) and len(limits) > 1 and not told:
+    elif close(min(factors), max(factors), STORED) and len(limits) > 1 and not requested:
         yield inapplicable("gradients are rescaled by a constant, not clipped")
-    elif "max_grad_norm" in run.options and told is None:
+    elif "max_grad_norm" in run.options and requested is None:
         yield failed(f"no limit was set, and gradients are cut to a norm of {number(norms[0])}")
     else:
         yield measured("max_grad_norm", float(f"{np.median(norms):.4g}"))

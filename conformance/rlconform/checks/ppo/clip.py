@@ -44,7 +44,7 @@ def clip(facts: Facts) -> Notes:
     yield from policy_is_stepped(facts, "the clipped objective")
 
 
-def _limits(found: Clipping, told: float | None) -> Notes:
+def _limits(found: Clipping, requested: float | None) -> Notes:
     first, limits = found.weighted[0], list(found.limits)
     if None in limits[0] and (negated := Curve.negated(first)).obeys(others := negated.limits()):
         limits.insert(1, others)
@@ -61,8 +61,8 @@ def _limits(found: Clipping, told: float | None) -> Notes:
     if not equal:
         yield measured("clip_range_above", above)
     seen = f"1 ± {number(below)}" if equal else f"1 − {number(below)}, 1 + {number(above)}"
-    if told is not None and not (close(below, told) or close(above, told)):
-        yield failed(f"the clip range was set to {told}, and the loss clips at {seen}", at=first.at)
+    if requested is not None and not (close(below, requested) or close(above, requested)):
+        yield failed(f"the clip range was set to {requested}, and the loss clips at {seen}", at=first.at)
     yield passed(f"the loss is −min(ρ·A, clip(ρ, {seen})·A)")
 
 

@@ -57,7 +57,7 @@ def _present(facts: Facts, bonus: Bonus) -> Notes:
         else:
             yield unexplained(message, bonus.at)
         return
-    (name, weights), told = bonus.entropy, facts.options.get("entropy_coef")
+    (name, weights), requested = bonus.entropy, facts.options.get("entropy_coef")
     yield measured("entropy_coef", weights[-1])
     if (weights < 0).any():
         yield failed(
@@ -67,9 +67,10 @@ def _present(facts: Facts, bonus: Bonus) -> Notes:
         )
     elif bonus.averages_dimensions:
         yield unchecked("cannot be judged while policy.sum-dims fails")
-    elif told is not None and not all(close(one, told) for one in weights):
+    elif requested is not None and not all(close(one, requested) for one in weights):
         yield failed(
-            f"the entropy coefficient was set to {told}, and the loss uses {number(weights[-1])}", at=bonus.at
+            f"the entropy coefficient was set to {requested}, and the loss uses {number(weights[-1])}",
+            at=bonus.at,
         )
     else:
         yield passed(f"the loss holds −{number(weights[-1])}·{name}")

@@ -62,7 +62,7 @@ def value(facts: Facts) -> Notes:
 
 class _ValueLoss:
     def __init__(self, facts: Facts, current: Round, term: Regression) -> None:
-        self.run, self.told, self.term, self.at = facts.run, facts.options, term, term.at
+        self.run, self.options, self.term, self.at = facts.run, facts.options, term, term.at
         self.old = old_values(
             term, next(current.value_tables(), np.full(len(self.run.experience.observations), np.nan))
         )
@@ -81,9 +81,9 @@ class _ValueLoss:
             return
         if clip is not None:
             yield measured("value_clip", clip)
-        elif self.told.get("value_clip"):
+        elif self.options.get("value_clip"):
             yield failed(
-                f"the value clip was set to {self.told['value_clip']}, and V's change is not clipped",
+                f"the value clip was set to {self.options['value_clip']}, and V's change is not clipped",
                 at=self.at,
             )
         yield dialect("value-clip", "none" if clip is None else self._forms(clip)[0])
@@ -165,9 +165,9 @@ class _ValueLoss:
         return forms
 
     def _wrong_clip(self, clip: float) -> Finding | None:
-        forms, told = self._forms(clip), self.told.get("value_clip")
+        forms, requested = self._forms(clip), self.options.get("value_clip")
         if forms in ([], ["optimistic"]):
-            if not self.run.is_exact(self.term.call) and not self.told:
+            if not self.run.is_exact(self.term.call) and not self.options:
                 return unchecked(
                     "V is clipped around values that were normalised anew, which cannot be followed"
                 )
@@ -177,8 +177,8 @@ class _ValueLoss:
                 faults,
                 self.at,
             )
-        message = f"the value clip was set to {told}, and V's change is clipped at {number(clip)}"
-        return failed(message, at=self.at) if told and not close(clip, told) else None
+        message = f"the value clip was set to {requested}, and V's change is clipped at {number(clip)}"
+        return failed(message, at=self.at) if requested and not close(clip, requested) else None
 
     def _weight(self, *, clipped: bool) -> Notes:
         run, layers, policy = (
@@ -186,14 +186,14 @@ class _ValueLoss:
             self.term.call.weights,
             self.policy if self.policy and self.policy.one_per_row else None,
         )
-        told = self.told.get("value_coef") if policy else None
+        requested = self.options.get("value_coef") if policy else None
         weight = self.minimum.usual_curvature / (policy.row_weight if policy else 1 / len(self.term.obs))
-        form = squares_dialect(weight / (told or 1), huber=not clipped and self.minimum.shape == "huber")
+        form = squares_dialect(weight / (requested or 1), huber=not clipped and self.minimum.shape == "huber")
         yield measured("value_weight", weight / 2)
         yield dialect("critic-loss", form)
-        if told and form == "scaled-mse":
+        if requested and form == "scaled-mse":
             yield failed(
-                f"the value coefficient was set to {told}, "
+                f"the value coefficient was set to {requested}, "
                 f"and the squared error is weighted by {number(weight / 2)}",
                 at=self.at,
             )

@@ -114,7 +114,7 @@ def _one_discount(targets: Targets, at: Location) -> Notes:
         yield failed(message, faults, at)
 
 
-def _discount(targets: Targets, told: float | None, at: Location) -> Notes:
+def _discount(targets: Targets, requested: float | None, at: Location) -> Notes:
     gamma = targets.gamma
     if not targets.inverted_mask:
         yield measured("gamma", 0.0 if targets.myopic else gamma)
@@ -124,25 +124,25 @@ def _discount(targets: Targets, told: float | None, at: Location) -> Notes:
     elif not 0 <= gamma <= 1 + FITTED:
         message = f"the next value is weighted by {apart(gamma, 1)[0]}, which is no discount"
         yield failed(message, {"subtracting the next value": gamma < 0}, at)
-    elif told is not None and not close(gamma, told, 3 * FITTED):
+    elif requested is not None and not close(gamma, requested, 3 * FITTED):
         faults = {
             "leaving γ out": 1.0,
-            "applying γ twice": told**2,
-            "discounting n steps by γ alone": told ** (1 / targets.n),
+            "applying γ twice": requested**2,
+            "discounting n steps by γ alone": requested ** (1 / targets.n),
         }
         yield failed(
-            f"γ was set to {told}, and the target discounts by {apart(gamma, told)[0]}",
+            f"γ was set to {requested}, and the target discounts by {apart(gamma, requested)[0]}",
             nearest(gamma, faults),
             at,
         )
-    elif told is None and close(gamma, 1, STORED):
+    elif requested is None and close(gamma, 1, STORED):
         yield failed("the next value is not discounted: γ = 1", "leaving γ out", at, advisory=True)
     # Noted too, so that a known fault of the discount does not hide it.
     if (targets.myopic or gamma < 0) and (scale := float(np.median(targets.scales))) < -FITTED:
         yield failed(f"the target weights the reward by {number(scale)}", at=at)
 
 
-def _rewards(targets: Targets, told: float | None, at: Location) -> Generator[Note, None, bool]:
+def _rewards(targets: Targets, requested: float | None, at: Location) -> Generator[Note, None, bool]:
     """Returns whether they are those of their rows."""
     rows, scale, gamma = targets.discounted, targets.scale, targets.gamma
     if targets.normalised:
@@ -165,17 +165,21 @@ def _rewards(targets: Targets, told: float | None, at: Location) -> Generator[No
     )
     yield dialect(
         "rewards",
-        "normalised" if not targets.steady else "affine" if shifted or not close(scale, told or 1) else "raw",
+        "normalised"
+        if not targets.steady
+        else "affine"
+        if shifted or not close(scale, requested or 1)
+        else "raw",
     )
     if targets.steady:
         yield measured("reward_scale", scale)
     if lost := _lost_reward(targets, at):
         yield lost
         return False
-    if close(scale, gamma * (told or 1), FITTED) and not close(gamma, 1):
+    if close(scale, gamma * (requested or 1), FITTED) and not close(gamma, 1):
         yield failed(f"the reward is discounted too, by {number(gamma)}", "y = γ·(r + V(s′))", at)
-    elif told is not None and targets.steady and not close(scale, told):
-        yield failed(f"the reward scale was set to {told}, and the target uses {number(scale)}", at=at)
+    elif requested is not None and targets.steady and not close(scale, requested):
+        yield failed(f"the reward scale was set to {requested}, and the target uses {number(scale)}", at=at)
     yield passed(
         f"y = {number(scale)}·r + {number(gamma)}·V(s′) on all {rows.ordinary.sum()} mid-episode rows"
     )

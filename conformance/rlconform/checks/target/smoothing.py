@@ -137,7 +137,7 @@ def _centre(facts: Facts, policy: PolicyPass, half: np.ndarray, at: Location) ->
 
 
 def _size(facts: Facts, policy: PolicyPass, noise: np.ndarray, half: np.ndarray, at: Location) -> Notes:
-    told, (size, limit) = facts.options, _size_and_limit(policy, noise, half)
+    options, (size, limit) = facts.options, _size_and_limit(policy, noise, half)
     yield measured("target_noise", float(np.median(size)))
     if limit is None:
         raise NotSeen("noise drawn outside torch never reached a limit, so its clipping was not seen")
@@ -151,12 +151,13 @@ def _size(facts: Facts, policy: PolicyPass, noise: np.ndarray, half: np.ndarray,
         SETTING if policy.noises else _SAMPLED_SIZE,
     )
     for name, seen in (("target_noise", size), ("target_noise_clip", limit)):
-        if name in told and not any(
-            all(close(a, told[name], tolerance) for a in (seen * unit)[seen < _WHOLE_RANGE]) for unit in units
+        if name in options and not any(
+            all(close(a, options[name], tolerance) for a in (seen * unit)[seen < _WHOLE_RANGE])
+            for unit in units
         ):
-            shown = apart(seen[np.abs(seen - told[name]).argmax()], told[name])[0]
-            yield failed(f"{name} was set to {told[name]}, and a′ shows {shown}", at=at)
-    if not told and (limit < size).all():
+            shown = apart(seen[np.abs(seen - options[name]).argmax()], options[name])[0]
+            yield failed(f"{name} was set to {options[name]}, and a′ shows {shown}", at=at)
+    if not options and (limit < size).all():
         message = (
             f"noise of deviation {number(np.median(size))} is clipped at {number(np.median(limit))}, "
             "so most draws are cut"
