@@ -5,29 +5,16 @@ import numpy as np
 from rlconform.checks.compare import count_of
 from rlconform.checks.engine import check
 from rlconform.checks.learning import trains
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    measured,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, dialect, failed, measured, passed, unchecked, unexplained
 from rlconform.checks.policy.density import without_logarithm
 from rlconform.checks.temperature import fixed_alphas_differ, negative_alpha, not_the_learned_alpha
 from rlconform.facts import Facts, NotSeen
-from rlconform.facts.dataflow import (
-    has_gradient,
-    loss_at,
-)
+from rlconform.facts.dataflow import has_gradient, loss_at
 from rlconform.facts.objective import Objective
 from rlconform.facts.oracle import expected_slope
 from rlconform.facts.run import lookup
 from rlconform.facts.steps import outlasts_any_period
-from rlconform.facts.tolerances import (
-    NEARLY_ALL,
-)
+from rlconform.facts.tolerances import NEARLY_ALL
 from rlconform.facts.value_terms import Ascent
 from rlconform.findings import Finding
 from rlreference import sac

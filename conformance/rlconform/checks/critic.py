@@ -20,19 +20,10 @@ from rlconform.checks.notes import (
 from rlconform.checks.target.bellman import broadcast
 from rlconform.evidence.graph import Call
 from rlconform.facts import Facts
-from rlconform.facts.dataflow import (
-    is_fed,
-    of_each_kind,
-)
+from rlconform.facts.dataflow import is_fed, of_each_kind
 from rlconform.facts.outputs import covers_actions
 from rlconform.facts.run import lookup
-from rlconform.facts.tolerances import (
-    BATCHED,
-    FEWEST_TO_CORRELATE,
-    FITTED,
-    NEARLY_ALL,
-    close,
-)
+from rlconform.facts.tolerances import BATCHED, FEWEST_TO_CORRELATE, FITTED, NEARLY_ALL, close
 from rlconform.facts.value_terms import Regression
 from rlconform.findings import Finding
 

@@ -5,29 +5,14 @@ import numpy as np
 from rlconform.checks.compare import Comparison, number
 from rlconform.checks.engine import check
 from rlconform.checks.learning import trains
-from rlconform.checks.notes import (
-    Faults,
-    Notes,
-    dialect,
-    failed,
-    measured,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Faults, Notes, dialect, failed, measured, passed, unchecked, unexplained
 from rlconform.evidence.graph import calls_behind
 from rlconform.evidence.replay import Replay
 from rlconform.facts import Facts
 from rlconform.facts.cloning import Cloning
 from rlconform.facts.filtering import Advantage, Filtering, Rule
 from rlconform.facts.networks import weights_of
-from rlconform.facts.tolerances import (
-    NEARLY_ALL,
-    ROUGH_SETTING,
-    SETTING,
-    ZERO,
-    close,
-)
+from rlconform.facts.tolerances import NEARLY_ALL, ROUGH_SETTING, SETTING, ZERO, close
 from rlconform.findings import Finding
 
 _UNSEEN = "no weighted log π of logged actions was seen"

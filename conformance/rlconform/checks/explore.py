@@ -6,14 +6,7 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    measured,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, measured, passed, unchecked
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.exploration import (
     FEWEST_ACTIONS,
@@ -23,11 +16,7 @@ from rlconform.facts.exploration import (
     draws_by_difference,
     draws_on_tape,
 )
-from rlconform.facts.tolerances import (
-    DOUBTFUL,
-    STORED,
-    SURE,
-)
+from rlconform.facts.tolerances import DOUBTFUL, STORED, SURE
 from rlconform.findings import Location
 
 _ALL_AGREE = 5.5  # standard errors: 31 signs that all agree

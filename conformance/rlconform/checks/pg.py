@@ -2,10 +2,7 @@
 
 from rlconform.checks.engine import check
 from rlconform.checks.learning import policy_is_stepped
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-)
+from rlconform.checks.notes import Notes, failed
 from rlconform.checks.ppo.ratio import scores_own_draws
 from rlconform.facts import Facts
 

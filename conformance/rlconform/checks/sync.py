@@ -6,26 +6,12 @@ import numpy as np
 
 from rlconform.checks.compare import nearest, number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    measured,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, measured, passed, unchecked
 from rlconform.evidence.budget import LONGEST_PERIOD
 from rlconform.facts import Facts, NotSeen
 from rlconform.facts.steps import outlasts_any_period
 from rlconform.facts.target_networks import HARD, Pair, is_alias, scaling_drift
-from rlconform.facts.tolerances import (
-    REPLAYED,
-    ROUGH_SETTING,
-    SAME_BITS,
-    SETTING,
-    STORED,
-    close,
-)
+from rlconform.facts.tolerances import REPLAYED, ROUGH_SETTING, SAME_BITS, SETTING, STORED, close
 from rlconform.findings import Finding
 
 _SMALLEST_TAU = 1e-4  # a tenth of the DDPG paper's, the smallest in use

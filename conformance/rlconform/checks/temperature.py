@@ -4,24 +4,12 @@ import numpy as np
 
 from rlconform.checks.compare import apart, nearest, number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Faults,
-    Notes,
-    dialect,
-    failed,
-    inapplicable,
-    measured,
-    passed,
-    unexplained,
-)
+from rlconform.checks.notes import Faults, Notes, dialect, failed, inapplicable, measured, passed, unexplained
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.run import RecordedRun
 from rlconform.facts.steps import climbs
 from rlconform.facts.temperature import FORMS, LAG, Temperature, TemperatureLoss, Use
-from rlconform.facts.tolerances import (
-    FITTED,
-    close,
-)
+from rlconform.facts.tolerances import FITTED, close
 from rlconform.findings import Finding, Location
 
 OUTSIDE_DISCOUNT = "subtracting the entropy term outside the discount"

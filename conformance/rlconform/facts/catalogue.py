@@ -169,7 +169,7 @@ class Facts:
         return [
             Density(self.run, policy, log_prob, in_target=in_target)
             for policy, valued, in_target in self.sampled_actions
-            if policy.gaussian({}) and (log_prob := valued.log_prob)
+            if policy.drawn and (log_prob := valued.log_prob)
             if {origin for origin in log_prob.origins if origin.kind != "weight"} <= set(policy.inputs)
         ]
 

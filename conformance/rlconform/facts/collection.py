@@ -133,8 +133,8 @@ class Collection:
         trained = np.unique(np.concatenate([minibatch.steps for minibatch in self.round.minibatches]))
         amid = trained[(trained > self.steps.min()) & (trained < self.steps.max())]
         # A normalised observation may simply not have been recognised.
-        requested_apart = np.isfinite(self.acting[0].outputs[amid, 0]) | self.acting[0].exact
-        return int(((self.position(amid) < 0) & requested_apart).sum())
+        identified = np.isfinite(self.acting[0].outputs[amid, 0]) | self.acting[0].exact
+        return int(((self.position(amid) < 0) & identified).sum())
 
 
 def _form(sampler: Sampler) -> Hashable:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable
 from typing import Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 from rlconform.evidence.graph import Call, Node, calls_behind, upstream
 from rlconform.evidence.recording import Backward
@@ -15,6 +16,8 @@ class _Term(Protocol):
 
 
 Term = TypeVar("Term", bound=_Term)
+
+_ARITHMETIC: WeakKeyDictionary[Backward, Hashable] = WeakKeyDictionary()
 
 
 def loss_calls(backward: Backward) -> list[Call]:
@@ -78,6 +81,12 @@ def own_line(backward: Backward, anchors: Iterable[Node]) -> Line | None:
 
 def arithmetic(backward: Backward) -> Hashable:
     """The operations behind a loss and the actions in it, without their numbers."""
+    if backward not in _ARITHMETIC:
+        _ARITHMETIC[backward] = _operations(backward)
+    return _ARITHMETIC[backward]
+
+
+def _operations(backward: Backward) -> Hashable:
     actions = [entry.ref for call in loss_calls(backward) for entry in call.inputs]
     return tuple(
         (

@@ -111,7 +111,7 @@ class PolicyPass:
         shifted = (node for node in self._noisy if node.name in SHIFTS)
         u = tanh.inputs[0] if tanh else next(shifted, self._noisy[0]).ref
         return (
-            Replay([u], self.inputs)
+            Replay([u], self.inputs, stop_gradients=False)
             if u.value.size == self.noises[0].value.size == self.action.value.size
             else None
         )
@@ -122,15 +122,19 @@ class PolicyPass:
             return None
         draw, source = self._draw, self.noises[0]
         noise = np.asarray(given.get(source, source.value), dtype=float)
-        std = Replay(draw.outputs, self.inputs, stop_gradients=False).gradients(given)[source]
+        std = draw.gradients(given)[source]
         shape = self.action.value.shape
         return Gaussian(draw.values(given)[0].reshape(shape), noise.reshape(shape), std.reshape(shape))
+
+    @cached_property
+    def drawn(self) -> Gaussian | None:
+        return self.gaussian({})
 
     @cached_property
     def sets_mean(self) -> dict[Node, np.ndarray]:
         """Which elements of each head move the mean; the others set the spread."""
         assert self._draw is not None
-        slopes = Replay(self._draw.outputs, self.inputs, stop_gradients=False).gradients(self.uniform(0.1))
+        slopes = self._draw.gradients(self.uniform(0.1))
         return {head: slopes[head] != 0 for head in self.heads}
 
     def shaped(
@@ -150,7 +154,7 @@ class PolicyPass:
         """The log π behind these policy-only terms of a loss, with coefficients and constants peeled off."""
         rows = len(self.action.value)
         chains = [peeled(term, rows) for term in terms if term is not self.source]
-        if draw := self.gaussian({}):
+        if draw := self.drawn:
             true = (draw.log_density - self.squashed * draw.log_slope).sum(1)
             if found := next(filter(None, (_shifted_copy(true, chain) for chain in chains)), None):
                 return found

@@ -8,24 +8,11 @@ from gymnasium import spaces
 from rlconform.checks.compare import count_of, span
 from rlconform.checks.data.transition import wrong_actions
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked
 from rlconform.evidence.source import located
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.run import RecordedRun
-from rlconform.facts.tolerances import (
-    FEWEST_TO_CORRELATE,
-    MAJORITY,
-    SATURATING,
-    SETTING,
-    SOME,
-    STORED,
-    SURE,
-)
+from rlconform.facts.tolerances import FEWEST_TO_CORRELATE, MAJORITY, SATURATING, SETTING, SOME, STORED, SURE
 from rlconform.findings import Finding
 
 _NEAR_BOUND = 0.8  # of half the range; tanh applied twice reaches 0.76, so noise may excuse no more

@@ -4,13 +4,7 @@ from rlconform.checks.compare import count_of
 from rlconform.checks.data.transition import bootstraps_at_limits, wrong_final_observation
 from rlconform.checks.engine import check
 from rlconform.checks.gae.endings import reset_observation
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, passed, unchecked
 from rlconform.facts import Facts
 from rlconform.facts.run import lookup
 

@@ -5,19 +5,12 @@ from itertools import pairwise
 import numpy as np
 
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked
 from rlconform.evidence.identity import UNKNOWN
 from rlconform.evidence.last_stage import LONG_LAG
 from rlconform.evidence.turnover import BEYOND_CHANCE, HELD_BACK, Turnover
 from rlconform.facts import Facts
-from rlconform.facts.dataflow import (
-    loss_at,
-)
+from rlconform.facts.dataflow import loss_at
 
 _MOST_UNKNOWN = 0.05  # of the rows: a larger share may be the new ones
 _TINY_BATCH = 3  # distinct rows, which may come again by chance

@@ -4,25 +4,14 @@ import numpy as np
 
 from rlconform.checks.compare import Comparison, count_of
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, dialect, failed, passed, unchecked
 from rlconform.evidence.identity import INVENTED
 from rlconform.facts import Facts, NotSeen
 from rlconform.facts.action_map import rows_explained
 from rlconform.facts.choices import choices_since
 from rlconform.facts.run import RecordedRun, lookup
 from rlconform.facts.scoring import UNREAD
-from rlconform.facts.tolerances import (
-    FEWEST_ROWS,
-    MOST,
-    REPLAYED,
-    STORED,
-)
+from rlconform.facts.tolerances import FEWEST_ROWS, MOST, REPLAYED, STORED
 from rlconform.findings import Finding
 
 _EMPTY_SLOTS = "sampling slots of the buffer that were never filled"

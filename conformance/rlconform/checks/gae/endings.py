@@ -4,13 +4,7 @@ import numpy as np
 
 from rlconform.checks.engine import check
 from rlconform.checks.gae.recursion import compare_rows
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked, unexplained
 from rlconform.facts import Facts
 from rlconform.facts.advantages import Estimate
 from rlconform.facts.boundaries import Ending

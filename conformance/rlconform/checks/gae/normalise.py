@@ -4,27 +4,14 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    inapplicable,
-    passed,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, dialect, failed, inapplicable, passed, unexplained
 from rlconform.checks.ppo.alignment import require_aligned
 from rlconform.facts import Facts
 from rlconform.facts.advantages import Estimate
 from rlconform.facts.alignment import Weighting
 from rlconform.facts.likelihood import Likelihood
 from rlconform.facts.rounds import Round
-from rlconform.facts.tolerances import (
-    FITTED,
-    GUESS,
-    ROUGH_SETTING,
-    SETTING,
-    close,
-)
+from rlconform.facts.tolerances import FITTED, GUESS, ROUGH_SETTING, SETTING, close
 from rlconform.findings import Finding, Location
 
 _LARGEST_EPSILON = 1e-4

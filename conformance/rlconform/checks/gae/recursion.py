@@ -4,24 +4,12 @@ import numpy as np
 
 from rlconform.checks.compare import Comparison, number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    measured,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, dialect, failed, measured, passed, unchecked, unexplained
 from rlconform.facts import Facts
 from rlconform.facts.advantages import Estimate, Unread
 from rlconform.facts.alignment import affine
 from rlconform.facts.rewards import reward_clip
-from rlconform.facts.tolerances import (
-    FITTED,
-    SETTING,
-    close,
-)
+from rlconform.facts.tolerances import FITTED, SETTING, close
 
 _FEWEST_TARGETS = 5
 

@@ -4,21 +4,11 @@ import numpy as np
 
 from rlconform.checks.compare import Comparison, example
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, dialect, failed, passed, unchecked
 from rlconform.facts import Facts
 from rlconform.facts.advantages import Estimate, computed_at
 from rlconform.facts.fitting import columns, exact_fit
-from rlconform.facts.tolerances import (
-    GUESS,
-    SETTING,
-    close,
-)
+from rlconform.facts.tolerances import GUESS, SETTING, close
 from rlconform.findings import Finding
 
 _TARGETS = {

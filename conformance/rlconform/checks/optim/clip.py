@@ -6,24 +6,13 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    measured,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, measured, passed, unchecked
 from rlconform.evidence.recording import Backward
 from rlconform.evidence.weights import Weight
 from rlconform.facts import Facts, NotSeen
 from rlconform.facts.run import RecordedRun
 from rlconform.facts.steps import Applied
-from rlconform.facts.tolerances import (
-    SETTING,
-    STORED,
-    close,
-)
+from rlconform.facts.tolerances import SETTING, STORED, close
 from rlconform.findings import Finding, Location
 
 NOT_APPLIED = "no optimiser step applied the gradient of a `backward` call"

@@ -1,18 +1,10 @@
 """optim.fresh-gradients: whose gradient each optimiser step applies."""
 
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked, unexplained
 from rlconform.checks.optim.clip import NOT_APPLIED, by_backward, factors_of, value_clip
 from rlconform.facts import Facts, NotSeen
-from rlconform.facts.dataflow import (
-    loss_at,
-)
+from rlconform.facts.dataflow import loss_at
 
 
 @check("optim.fresh-gradients", after=("target.no-gradient", "crr.no-gradient"))

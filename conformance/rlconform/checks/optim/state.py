@@ -1,13 +1,7 @@
 """optim.state: whether optimisers remember anything from one step to the next."""
 
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, passed, unchecked
 from rlconform.evidence.moments import History
 from rlconform.facts import Facts
 from rlconform.findings import Finding

@@ -3,12 +3,7 @@
 import numpy as np
 
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked
 from rlconform.evidence.following import FEWEST_ACTIONS, training_environments
 from rlconform.evidence.last_stage import LONG_LAG
 from rlconform.evidence.recording import Pushed

@@ -8,23 +8,13 @@ import torch
 from rlconform.checks.compare import apart, number
 from rlconform.checks.crr import wrong_density
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Faults,
-    Notes,
-    dialect,
-    failed,
-    inapplicable,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Faults, Notes, dialect, failed, inapplicable, passed, unchecked
 from rlconform.checks.ppo.ratio import misshapen, wrong_rows
 from rlconform.evidence.replay import Replay
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.density import Density, draw_of
 from rlconform.facts.scoring import UNREAD
-from rlconform.facts.tolerances import (
-    GUESS,
-)
+from rlconform.facts.tolerances import GUESS
 from rlconform.findings import Finding, Location
 
 UNSEEN = "no log π of a Gaussian draw was seen in the losses"
@@ -38,7 +28,7 @@ _SLACK = 0.05  # of log π, for each dimension
 
 def _densities(facts: Facts) -> Iterator[Density]:
     yield from facts.densities
-    if not all(policy.gaussian({}) for policy, _, _ in facts.sampled_actions):
+    if not all(policy.drawn for policy, _, _ in facts.sampled_actions):
         raise NotSeen(NOT_GAUSSIAN)
 
 

@@ -7,22 +7,14 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, dialect, failed, passed, unchecked
 from rlconform.checks.policy.density import NOT_GAUSSIAN, UNSEEN, logged_policy
 from rlconform.evidence.source import located
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.density import draw_of
 from rlconform.facts.policy_pass import PolicyPass
 from rlconform.facts.scoring import UNREAD
-from rlconform.facts.tolerances import (
-    NEARLY_ALL,
-)
+from rlconform.facts.tolerances import NEARLY_ALL
 from rlconform.findings import Location
 
 _FAR = 60.0
@@ -37,12 +29,12 @@ def std_range(facts: Facts) -> Notes:
         yield from _of_sampler(facts)
         return
     for policy, _, _ in facts.sampled_actions:
-        if policy.gaussian({}) is None:
+        if policy.drawn is None:
             yield unchecked(NOT_GAUSSIAN)
         else:
             learned = any(not mask.all() for mask in policy.sets_mean.values())
             yield from _range(
-                facts, partial(_deviations, policy), learned, located("Action sampled", policy.noises[0].line)
+                facts, _deviations(policy), learned, located("Action sampled", policy.noises[0].line)
             )
 
 
@@ -61,12 +53,14 @@ def _of_sampler(facts: Facts) -> Notes:
     )
 
 
-def _deviations(policy: PolicyPass, output: float) -> np.ndarray:
-    std, below, above = (
-        draw_of(policy, policy.shaped(np.zeros, partial(np.full, fill_value=x))).std[0]
-        for x in (output, -1.0, 1.0)
-    )
-    return -std if (below < 0).all() and (above < 0).all() else std  # the draw may as well be subtracted
+def _deviations(policy: PolicyPass) -> Callable[[float], np.ndarray]:
+    def std(output: float) -> np.ndarray:
+        return np.asarray(
+            draw_of(policy, policy.shaped(np.zeros, partial(np.full, fill_value=output))).std[0]
+        )
+
+    subtracted = (std(-1.0) < 0).all() and (std(1.0) < 0).all()  # which is as good as adding the draw
+    return lambda output: -std(output) if subtracted else std(output)
 
 
 def _range(facts: Facts, std: Callable[[float], np.ndarray], learned: bool, at: Location) -> Notes:

@@ -2,20 +2,11 @@
 
 from rlconform.checks.engine import check
 from rlconform.checks.gae.recursion import stray_weights
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    passed,
-)
+from rlconform.checks.notes import Notes, dialect, failed, passed
 from rlconform.facts import Facts, NotSeen
 from rlconform.facts.advantages import Estimate
-from rlconform.facts.dataflow import (
-    broadcasts,
-)
-from rlconform.facts.tolerances import (
-    FEWEST_ROWS,
-)
+from rlconform.facts.dataflow import broadcasts
+from rlconform.facts.tolerances import FEWEST_ROWS
 
 
 def require_aligned(facts: Facts, estimate: Estimate) -> None:

@@ -7,22 +7,12 @@ import torch
 from rlconform.checks.compare import count_of, number
 from rlconform.checks.engine import check
 from rlconform.checks.learning import policy_is_stepped
-from rlconform.checks.notes import (
-    Faults,
-    Notes,
-    dialect,
-    failed,
-    measured,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Faults, Notes, dialect, failed, measured, passed, unchecked
 from rlconform.facts import Facts
 from rlconform.facts.clipping import FURTHEST, MARGIN, WIDEST, Clipping, Curve, Formula, Limits
 from rlconform.facts.fitting import edge
 from rlconform.facts.likelihood import Likelihood
-from rlconform.facts.tolerances import (
-    close,
-)
+from rlconform.facts.tolerances import close
 from rlconform.findings import Finding
 
 

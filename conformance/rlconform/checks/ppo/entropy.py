@@ -2,23 +2,11 @@
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    inapplicable,
-    measured,
-    passed,
-    unchecked,
-    unexplained,
-)
+from rlconform.checks.notes import Notes, failed, inapplicable, measured, passed, unchecked, unexplained
 from rlconform.facts import Facts
 from rlconform.facts.bonus import Bonus
-from rlconform.facts.dataflow import (
-    loss_at,
-)
-from rlconform.facts.tolerances import (
-    close,
-)
+from rlconform.facts.dataflow import loss_at
+from rlconform.facts.tolerances import close
 
 
 @check(

@@ -6,23 +6,14 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    measured,
-    passed,
-)
+from rlconform.checks.notes import Notes, failed, measured, passed
 from rlconform.evidence.identity import UNKNOWN
 from rlconform.facts import Facts, NotApplicable, NotSeen
-from rlconform.facts.dataflow import (
-    loss_at,
-)
+from rlconform.facts.dataflow import loss_at
 from rlconform.facts.divergence import is_lost
 from rlconform.facts.oracle import expected
 from rlconform.facts.rounds import Round
-from rlconform.facts.tolerances import (
-    NEARLY_ALL,
-)
+from rlconform.facts.tolerances import NEARLY_ALL
 from rlconform.findings import Finding, Location
 from rlreference.ppo import approximate_kl
 

@@ -4,23 +4,14 @@ import numpy as np
 
 from rlconform.checks.compare import Comparison, count_of, example, number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Faults,
-    Notes,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Faults, Notes, failed, passed, unchecked
 from rlconform.facts import Facts
 from rlconform.facts.action_map import rows_explained
 from rlconform.facts.collection import Collection
 from rlconform.facts.ratio_rows import RatioFunction
 from rlconform.facts.run import RecordedRun, lookup
 from rlconform.facts.scoring import Scoring, differ
-from rlconform.facts.tolerances import (
-    BATCHED,
-    FEWEST_TO_CORRELATE,
-)
+from rlconform.facts.tolerances import BATCHED, FEWEST_TO_CORRELATE
 from rlconform.findings import Finding, Location
 
 _CHANCE = 1e-9

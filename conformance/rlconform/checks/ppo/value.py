@@ -5,33 +5,14 @@ import numpy as np
 from rlconform.checks.compare import count_of, number
 from rlconform.checks.engine import check
 from rlconform.checks.learning import none_left_out, regression_fault, squares_dialect
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    measured,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, dialect, failed, measured, passed, unchecked
 from rlconform.facts import Facts, NotSeen
-from rlconform.facts.dataflow import (
-    broadcasts,
-    by_kind,
-    has_gradient,
-    loss_at,
-    trained_arithmetic,
-)
+from rlconform.facts.dataflow import broadcasts, by_kind, has_gradient, loss_at, trained_arithmetic
 from rlconform.facts.fitting import edge
 from rlconform.facts.response import Minimum
 from rlconform.facts.rounds import Round, old_values
 from rlconform.facts.steps import climbs
-from rlconform.facts.tolerances import (
-    FITTED,
-    REPLAYED,
-    SETTING,
-    ZERO,
-    close,
-)
+from rlconform.facts.tolerances import FITTED, REPLAYED, SETTING, ZERO, close
 from rlconform.facts.value_terms import Regression
 from rlconform.findings import Finding
 

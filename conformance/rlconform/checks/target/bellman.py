@@ -20,14 +20,7 @@ from rlconform.checks.notes import (
 from rlconform.facts import Facts, NotSeen
 from rlconform.facts.oracle import expected
 from rlconform.facts.targets import Broadcast, TargetRows, Targets
-from rlconform.facts.tolerances import (
-    FITTED,
-    NEARLY_ALL,
-    REPLAYED,
-    SETTING,
-    STORED,
-    close,
-)
+from rlconform.facts.tolerances import FITTED, NEARLY_ALL, REPLAYED, SETTING, STORED, close
 from rlconform.findings import Finding, Location
 from rlreference.ddpg import clip_target
 

@@ -5,12 +5,7 @@ import numpy as np
 from rlconform.checks.compare import count_of
 from rlconform.checks.data.transition import bootstraps_at_limits
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    passed,
-)
+from rlconform.checks.notes import Notes, dialect, failed, passed
 from rlconform.checks.target.bellman import compare_targets
 from rlconform.facts import Facts
 

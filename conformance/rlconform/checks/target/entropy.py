@@ -1,12 +1,7 @@
 """target.entropy: the soft value's α·log π."""
 
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, failed, passed, unchecked
 from rlconform.checks.policy.density import without_logarithm
 from rlconform.checks.temperature import (
     OUTSIDE_DISCOUNT,

@@ -4,34 +4,18 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    dialect,
-    failed,
-    inapplicable,
-    passed,
-    unchecked,
-)
+from rlconform.checks.notes import Notes, dialect, failed, inapplicable, passed, unchecked
 from rlconform.evidence.graph import Call
 from rlconform.evidence.source import located
 from rlconform.facts import Facts, NotSeen
-from rlconform.facts.dataflow import (
-    behind,
-    has_gradient,
-    of_each_kind,
-)
+from rlconform.facts.dataflow import behind, has_gradient, of_each_kind
 from rlconform.facts.oracle import expected
 from rlconform.facts.response import Minimum
 from rlconform.facts.run import lookup
 from rlconform.facts.target_batches import TargetBatch, next_observations
 from rlconform.facts.target_networks import is_alias
 from rlconform.facts.targets import TAKEN_APART
-from rlconform.facts.tolerances import (
-    ACTION,
-    FITTED,
-    MOST,
-    REPLAYED,
-)
+from rlconform.facts.tolerances import ACTION, FITTED, MOST, REPLAYED
 from rlconform.facts.value_terms import Regression, ValuedActions
 from rlconform.findings import Finding, Location
 from rlreference.critics import twin_min as lowest

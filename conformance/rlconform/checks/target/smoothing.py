@@ -6,17 +6,10 @@ import numpy as np
 
 from rlconform.checks.compare import apart, number, span
 from rlconform.checks.engine import check
-from rlconform.checks.notes import (
-    Notes,
-    failed,
-    measured,
-    passed,
-)
+from rlconform.checks.notes import Notes, failed, measured, passed
 from rlconform.evidence.source import located
 from rlconform.facts import Facts, NotApplicable, NotSeen
-from rlconform.facts.dataflow import (
-    of_each_kind,
-)
+from rlconform.facts.dataflow import of_each_kind
 from rlconform.facts.policy_pass import PolicyPass
 from rlconform.facts.tolerances import (
     ACTION,
