@@ -90,3 +90,8 @@ def test_budget_of_episodes_that_short_ones_would_use_up_in_the_warm_up(audit, s
         source_of("td3_with_classes.py", ("range(1000)", "range(6)"), ("torch.min(*", "torch.max(*"))
     )
     assert list(result.wrong) == ["target.twin-min"]
+
+
+def test_a_time_limit_that_comes_after_many_updates_is_waited_for(audit, source_of, monkeypatch):
+    monkeypatch.setattr("rlconform.audit.session._UPDATES_IN_VAIN", 50)
+    assert audit(source_of("td3_with_classes.py")).decided["target.truncation"].verdict == "pass"

@@ -151,7 +151,9 @@ class Session:
 
     def _after_update(self, *_: object) -> None:
         self.updates += 1
-        self._enough |= self.updates == _UPDATES_IN_VAIN and bool(self._nothing_to_judge())
+        # While it waits for the script's own time limit, nothing is taped.
+        if self.updates == _UPDATES_IN_VAIN and not self.at_own_limit:
+            self._enough |= bool(self._nothing_to_judge())
         self._stop_if_enough()
 
     def _after_environment_step(self) -> None:

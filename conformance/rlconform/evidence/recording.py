@@ -42,12 +42,14 @@ class Backward:
 
 @dataclass(eq=False)
 class OptimiserStep:
+    """Every step is recorded, taped or not. All samples of one weight are of the same elements."""
+
     time: int
     steps_before: int
     place: Place
     taped: bool  # every backward pass since the step before was taped
-    held: list[Weight]  # by the optimiser
-    gradients: dict[Weight, np.ndarray]  # samples; a weight without a gradient is left out
+    held: list[Weight]  # by the optimiser, and so the same in all its steps
+    gradients: dict[Weight, np.ndarray]  # samples, after any clipping; a weight without a gradient is left out
     before: dict[Weight, np.ndarray]  # samples of every weight
     after: dict[Weight, np.ndarray] = field(default_factory=dict)
 
