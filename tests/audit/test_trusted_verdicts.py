@@ -55,7 +55,7 @@ def test_a_few_updates_are_no_verdict(audited):
 @pytest.mark.parametrize(
     "ours",
     [
-        "rlconform.checks.target.bellman.Comparison",
+        "rlconform.facts.catalogue.Targets",
         "rlconform.checks.judging.seen_traits",
         "rlconform.evidence.gradients.at_origins",
         "rlconform.evidence.budget.Budget.stepped",

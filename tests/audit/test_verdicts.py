@@ -39,7 +39,7 @@ def test_sound_script_passes(audit, source_of, script, algorithm, measured):
 def test_planted_fault_fails_its_own_clause(audit, source_of, script, edit, clause):
     result = audit(source_of(script, edit))
     assert {name: finding.verdict for name, finding in result.wrong.items()} == {clause: "fail"}
-    assert "train.py:" in result.wrong[clause].location
+    assert "train.py:" in result.wrong[clause].location.sentence
 
 
 def test_hard_coded_time_limit_is_not_accused(audit, source_of):

@@ -17,8 +17,8 @@ def findings(adapter, algorithm, trial):
 @pytest.mark.parametrize(
     ("algorithm", "trial", "broken"),
     [
-        ("td3", "training", "checks.judging.OffPolicy"),
-        ("ppo", "several bits", "checks.judging.rounds_of"),  # where the subject's own crash is excused
+        ("td3", "training", "checks.judging.Terms"),
+        ("ppo", "several bits", "checks.judging.seen_traits"),  # where the subject's own crash is excused
         ("ppo", "hybrid distribution", "trials.hybrid._compare"),  # where it is a failure
         ("td3", "config.presets", "trials.steps.copy"),  # in a hook that runs inside the subject
         ("td3", "config.effect", "trials.effects.first_difference"),

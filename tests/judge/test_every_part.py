@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from rlconform.checks import judge, learning
+from rlconform.checks import judge
 from rlconform.checks.compare import apart
 from rlconform.evidence import Recorder, SeenEnough
 from rlconform.evidence.budget import Budget
@@ -20,7 +20,7 @@ LONGEST_PERIOD, ROWS = 50, 32
 
 @pytest.fixture(autouse=True)
 def short_periods(monkeypatch):
-    monkeypatch.setattr(learning, "LONGEST_PERIOD", LONGEST_PERIOD)
+    monkeypatch.setattr("rlconform.facts.steps.longest_period", lambda space: LONGEST_PERIOD)
 
 
 class Agent:

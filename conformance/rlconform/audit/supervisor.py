@@ -15,6 +15,7 @@ from rlconform.audit.child import Attempt, Plan
 from rlconform.audit.protection import Options, Protection, mirror
 from rlconform.audit.protection.gate import gate
 from rlconform.audit.scratch import scratch_folder
+from rlconform.evidence.torch_internals import import_compiler
 from rlconform.findings import Judgement
 from rlconform.process_groups import end_group, how_it_ended
 
@@ -27,6 +28,8 @@ _OPTIONS = Options(unprotected="--unprotected", simulator="--simulator PORT")
 def attempt(plan: Plan) -> Attempt:
     # Forking lets every run share one import of torch, but is only safe on Linux.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    if sys.platform == "linux":
+        import_compiler()
     reader, writer = context.Pipe(duplex=False)
     with scratch_folder() as scratch, reader, writer:
         protection = Protection(scratch, plan.simulators, _OPTIONS) if plan.protected else None

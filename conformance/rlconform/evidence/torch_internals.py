@@ -23,7 +23,7 @@ class OperatorListener(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        # The default imports the compiler, which takes longer than a whole check.
+        # The default goes through the compiler's wrapper at every operation.
         return False
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
@@ -86,3 +86,8 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
 
 def has_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor) and not tensor.is_meta
+
+
+def import_compiler() -> None:
+    """The first optimiser does so, in seconds. Processes that are forked afterwards need not."""
+    import torch._dynamo  # noqa: F401

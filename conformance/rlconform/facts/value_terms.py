@@ -1,7 +1,7 @@
 """The terms of a loss that hold a value: a regression of it, or an ascent on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from rlconform.evidence.graph import Call, Node, calls_behind
 from rlconform.evidence.identity import Columns
 from rlconform.evidence.recording import Backward
-from rlconform.evidence.source import Place
+from rlconform.evidence.source import located
 from rlconform.facts.dataflow import loss_at, own_line
 from rlconform.facts.outputs import covers_actions, takes_action
 from rlconform.facts.policy_pass import PolicyPass, policy_terms
@@ -128,7 +128,10 @@ class Regression:
         meetings = (node for node in self.call.head.descendants or () if not node.origins <= heads)
         lines = (ref.node.line for node in meetings for ref in node.inputs if not ref.node.origins & heads)
         line = next(filter(None, lines), place.line)
-        return self.at if line == place.line else Place(line, place.caller).located("Target computed")
+        if line == place.line:
+            return self.at
+        sentence = place.located(f"Target computed at {line}, loss").sentence
+        return replace(located("", line), sentence=sentence)
 
     @cached_property
     def obs(self) -> np.ndarray:
