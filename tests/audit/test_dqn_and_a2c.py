@@ -48,17 +48,33 @@ def test_a_sound_script_is_recognised_and_verified(audited, write, source_of, al
     ("algorithm", "old", "new", "clauses"),
     [
         ("dqn", "~end * ", "", "target.terminal"),
-        ("dqn", "next_obs, terminated))", "next_obs, terminated or truncated))", "target.truncation"),
-        ("dqn", "frozen(s2)", "frozen(s)", "data.transition target.bellman"),
+        pytest.param(
+            "dqn",
+            "next_obs, terminated))",
+            "next_obs, terminated or truncated))",
+            "target.truncation",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "dqn", "frozen(s2)", "frozen(s)", "data.transition target.bellman", marks=pytest.mark.slow
+        ),
         ("dqn", ".max(1).values", ".min(1).values", "target.next-action"),
-        ("dqn", "[:, 0], y)", ", y)", "critic.loss"),
-        ("dqn", "        optimiser.zero_grad()\n", "", "optim.fresh-gradients"),
+        pytest.param("dqn", "[:, 0], y)", ", y)", "critic.loss", marks=pytest.mark.slow),
+        pytest.param(
+            "dqn", "        optimiser.zero_grad()\n", "", "optim.fresh-gradients", marks=pytest.mark.slow
+        ),
         ("a2c", "policy.log_prob(a)", "policy.log_prob(a).exp()", "pg.objective"),
         ("a2c", "Categorical(logits=actor(s))", "Categorical(logits=actor(s).softmax(1))", "pg.objective"),
-        ("a2c", "-objective", "objective", "gae.recursion"),
-        ("a2c", "~ended[t] * ", "", "gae.terminal gae.episode-cut"),
-        ("a2c", "(after[t] if cut[t] else ahead)", "(0 if cut[t] else ahead)", "gae.truncation"),
-        ("a2c", "- 0.01 *", "+ 0.01 *", "ppo.entropy"),
+        pytest.param("a2c", "-objective", "objective", "gae.recursion", marks=pytest.mark.slow),
+        pytest.param("a2c", "~ended[t] * ", "", "gae.terminal gae.episode-cut", marks=pytest.mark.slow),
+        pytest.param(
+            "a2c",
+            "(after[t] if cut[t] else ahead)",
+            "(0 if cut[t] else ahead)",
+            "gae.truncation",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("a2c", "- 0.01 *", "+ 0.01 *", "ppo.entropy", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_fails_its_own_clause(audited, write, source_of, algorithm, old, new, clauses):

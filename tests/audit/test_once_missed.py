@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 UNSEEN = Path(__file__).parents[1] / "benchmarks" / "unseen"
 
 

@@ -20,6 +20,8 @@ _AT_TIME_LIMITS = (
     "target.terminal",
     "gae.episode-cut",
 )
+# These pass for want of a wrong row, and long episodes leave too few such rows for a replay to draw.
+_BY_ABSENCE = ("data.transition", "data.autoreset")
 _WRONG = ("fail", "unexplained")
 
 
@@ -34,7 +36,7 @@ def settle(short: Attempt, own: Attempt) -> None:
         first, second = _decisive(judgement, clause), _decisive(own.judgement, clause)
         if judgement.account and not (CLAUSES[clause].general and binds(CLAUSES[clause], judgement)):
             continue  # on so few updates, the second run may have been taken for an algorithm that it is not
-        if _overrules(second, first):
+        if _overrules(second, first, sampled="replay" in judgement.traits):
             _replace(judgement, second)
         elif clause in _TRUNCATION and first.message and second.verdict != "pass" and not first.objects:
             _replace(judgement, _unseen(first, second, short, own))
@@ -42,8 +44,10 @@ def settle(short: Attempt, own: Attempt) -> None:
         judgement.findings += [each for each in (second, *second.behind) if each.verdict == "error"]
 
 
-def _overrules(second: Finding, first: Finding) -> bool:
+def _overrules(second: Finding, first: Finding, *, sampled: bool) -> bool:
     if second.verdict == "pass":
+        if sampled and first.objects and first.clause in _BY_ABSENCE:
+            return False
         return first.verdict not in ("pass", "error")
     return second.objects and worst([first, second]) is second
 

@@ -49,9 +49,7 @@ class OptimiserStep:
     place: Place
     taped: bool  # every backward pass since the step before was taped
     held: list[Weight]  # by the optimiser, and so the same in all its steps
-    gradients: dict[
-        Weight, np.ndarray
-    ]  # samples, after any clipping; a weight without a gradient is left out
+    gradients: dict[Weight, np.ndarray]  # samples, after any clipping, of the weights that have one
     before: dict[Weight, np.ndarray]  # samples of every weight
     after: dict[Weight, np.ndarray] = field(default_factory=dict)
 
