@@ -13,18 +13,17 @@ register_optimizer_step_post_hook(lambda *_, count=itertools.count(1): 1 / ({ste
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "status", "objections", "dialect"),
     [
         ("sound_sac", 0, {}, {}),
         ("wrong_target", 1, {"target.bellman": "fail"}, {}),
-        pytest.param("never_acts_with_policy", 1, {"policy.acts": "fail"}, {}, marks=pytest.mark.slow),
-        pytest.param("replays_only_warm_up", 1, {"data.new-rows": "fail"}, {}, marks=pytest.mark.slow),
-        pytest.param("adam_rebuilt_every_step", 1, {"optim.state": "fail"}, {}, marks=pytest.mark.slow),
+        ("never_acts_with_policy", 1, {"policy.acts": "fail"}, {}),
+        ("replays_only_warm_up", 1, {"data.new-rows": "fail"}, {}),
+        ("adam_rebuilt_every_step", 1, {"optim.state": "fail"}, {}),
         ("ddpg_own_step_cap_as_terminal", 1, {"target.truncation": "fail"}, {}),
-        pytest.param(
-            "ddpg_target_actor_never_follows", 1, {"sync.polyak": "fail"}, {}, marks=pytest.mark.slow
-        ),
+        ("ddpg_target_actor_never_follows", 1, {"sync.polyak": "fail"}, {}),
         (
             "ddpg_stray_term_on_few_rows",
             3,
@@ -33,7 +32,7 @@ register_optimizer_step_post_hook(lambda *_, count=itertools.count(1): 1 / ({ste
         ),
         ("sac_identical_twins", 1, {"critic.distinct": "fail"}, {}),
         ("sac_turns_nan", 1, {"policy.squash": "fail"}, {}),
-        pytest.param("ppo_normaliser_moves", 0, {"ppo.ratio": "should"}, {}, marks=pytest.mark.slow),
+        ("ppo_normaliser_moves", 0, {"ppo.ratio": "should"}, {}),
         ("ppo_clamps_the_product", 1, {"ppo.clip": "fail"}, {}),
         ("ppo_gae_across_fragments", 1, {"gae.recursion": "fail"}, {}),
         ("ppo_one_step_value_target", 0, {}, {"value-target": "one-step"}),

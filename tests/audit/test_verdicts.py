@@ -8,6 +8,7 @@ OFF_POLICY = ("data.transition", "target.bellman", "target.terminal", "target.tr
 ON_POLICY = ("gae.recursion", "gae.terminal", "gae.truncation", "ppo.ratio", "ppo.clip", "ppo.value")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "algorithm", "measured"),
     [

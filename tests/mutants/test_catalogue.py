@@ -56,6 +56,7 @@ def test_the_clause_catches_its_first_mutant(clause):
     assert result.verdict == "fail", result.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=lambda variant: variant.name)
 def test_a_right_variant_passes_the_main_recorded_run(variant):
     algorithm = variant.algorithms[0]
