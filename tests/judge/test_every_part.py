@@ -9,10 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from rlconform.adapters.reference import Agent as Reference
 from rlconform.checks import judge
 from rlconform.checks.compare import apart
 from rlconform.evidence import Recorder, SeenEnough
 from rlconform.evidence.budget import Budget
+from rlconform.runner import judge_adapter, trials_for
 from rlconform.spec import CLAUSES
 
 LONGEST_PERIOD, ROWS = 50, 32
@@ -187,3 +189,9 @@ def test_what_needs_an_optimiser_step_is_unseen_without_one():
 def test_numbers_that_differ_are_never_printed_alike():
     assert apart(0.2, 0.20003) == ("0.2", "0.20003")
     assert apart(1 / 3, 0.5) == ("0.3333", "0.5")
+
+
+def test_a_clipped_target_is_not_taken_for_its_rows_reward():
+    trials = [trial for trial in trials_for("td3") if trial.name == "return clipping"]
+    findings = judge_adapter(Reference, "td3", 11, trials).findings
+    assert [each.verdict for each in findings if each.clause == "target.truncation"] == ["pass"]

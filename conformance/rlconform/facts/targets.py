@@ -90,8 +90,13 @@ class TargetRows:
         Of the target and the target less its bootstrap, the one that stays the same is then the reward.
         """
         self.judged, self.reward = self.given == 0, np.zeros(len(self.reward))
-        for step in np.unique(self.steps[~self.judged & (self.terminated | self.truncated)]):
-            draws = (self.steps == step) & (self.terminated | self.truncated) & (self.given != 0)
+        # A target that a limit holds stays the same too.
+        free = (self.target - self.limits[0] > self.tolerance) & (
+            self.limits[1] - self.target > self.tolerance
+        )
+        paid_ends = ~self.judged & (self.terminated | self.truncated) & free
+        for step in np.unique(self.steps[paid_ends]):
+            draws = (self.steps == step) & paid_ends
             tolerance = self.tolerance[draws].min()
             for reward in (self.target[draws], (self.target - self.bootstrap)[draws]):
                 if np.ptp(self.bootstrap[draws]) > _CLEAR * tolerance and np.ptp(reward) < tolerance:
