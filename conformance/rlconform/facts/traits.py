@@ -80,9 +80,15 @@ def _of_actor(facts: Facts) -> dict[str, object]:
 
 def _of_rollouts(facts: Facts) -> dict[str, object]:
     ratio = bool(facts.stalled) or any(term.has_ratio for term in facts.terms.likelihoods.values())
-    traits = {"rollouts": True, "actor": True, "stochastic": True, "ratio": ratio, "likelihood": not ratio}
+    traits: dict[str, object] = {
+        "rollouts": True,
+        "actor": True,
+        "stochastic": True,
+        "ratio": ratio,
+        "likelihood": not ratio,
+    }
     if facts.stalled:
-        return {**traits}
+        return traits
     has_values = any(
         facts.terms.state_values or next(one.value_tables(), None) is not None for one in facts.rounds[:1]
     )

@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 from rlconform.gates.presets import Preset
-from rlconform.spec import ALGORITHMS, traits_named
+from rlconform.spec import algorithms_with
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,7 @@ def faults_for(preset: Preset) -> dict[str, Fault]:
     return {
         name: fault
         for name, fault in FAULTS.items()
-        if traits_named(fault.needs) <= ALGORITHMS[preset.algorithm].traits
-        and (preset.hybrid or not fault.hybrid_only)
+        if preset.algorithm in algorithms_with(*fault.needs) and (preset.hybrid or not fault.hybrid_only)
     }
 
 

@@ -14,10 +14,10 @@ from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.density import draw_of
 from rlconform.facts.policy_pass import PolicyPass
 from rlconform.facts.scoring import UNREAD
-from rlconform.facts.tolerances import NEARLY_ALL
 from rlconform.findings import Location
 
 _FAR = 60.0
+_LINEAR = 0.1  # so far out a softplus is a straight line, to within its offset
 _LOG_RANGE = (-30.0, 10.0)  # well beyond any range in use; an unbounded exp reaches ±60
 _USUAL_CEILING = 5.01  # of log σ; far past where tanh leaves a policy nothing but its two bounds
 _LOWEST_CEILING = -3.0  # of log σ; beneath it no policy can reach the usual entropy of −1 for each dimension
@@ -76,7 +76,7 @@ def _range(facts: Facts, std: Callable[[float], np.ndarray], learned: bool, at: 
         return
     seen = f"for outputs of ±{_FAR:.0f}, σ runs from {number(lowest.min())} to {number(highest.max())}"
     softplus, exponential = (
-        np.allclose(highest / std(_FAR / 2), 2, rtol=1 - NEARLY_ALL),
+        np.allclose(highest / std(_FAR / 2), 2, rtol=_LINEAR),
         np.allclose(high / low, np.exp(1)),
     )
     if (lowest < 0).any():
