@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
+    from rlreference.tokens import Task
+
 _Lent = TypeVar("_Lent")
 
 Arrays = Mapping[str, "np.ndarray"]
@@ -118,6 +120,12 @@ class Config:
     twin_critics: bool = True
     expectile: float = 0.7  # IQL's τ
     q_weight: float = 2.5  # TD3+BC's α
+
+    # GRPO and DPO: `make_env` is not to be called, and `learn` counts rollouts or optimiser steps.
+    # GRPO samples at `temperature`, and also takes `clip_range` and `epochs`.
+    task: Task | None = None  # the vocabulary, the prompts, their reward and the preferences
+    group_size: int = 4
+    kl_coef: float = 0.04  # β
 
     _read: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
     _lent: list[tuple[str, Any, Any]] = field(default_factory=list, init=False, repr=False, compare=False)

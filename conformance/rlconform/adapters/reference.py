@@ -18,10 +18,13 @@ from rlreference import hybrid
 from rlreference.a2c import Experience
 from rlreference.buffers import Transitions
 from rlreference.building import build
+from rlreference.dpo import DPO, DPOConfig
+from rlreference.grpo import GRPO, GRPOConfig
 from rlreference.presets import PRESETS
 from rlreference.sac import SAC, SACConfig, Temperature
 
 _OPTIMISERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+_LANGUAGE_MODELS: dict[str, Any] = {"grpo": (GRPO, GRPOConfig), "dpo": (DPO, DPOConfig)}
 
 # The options that have one name in the spec and in the reference.
 _ANY = ("seed", "device", "hidden", "gamma", "learning_rate", "max_grad_norm")
@@ -49,6 +52,8 @@ _OPTIONS = {
     "td3-bc": (*_Q_LEARNING, "dataset", "policy_delay", "target_noise", "target_noise_clip", "q_weight"),
     "awac": (*_WEIGHTED, "action_samples", "twin_critics"),
     "iql": (*_WEIGHTED, "expectile"),
+    "grpo": ("seed", "temperature", "group_size", "clip_range", "epochs", "kl_coef"),
+    "dpo": ("seed", "kl_coef"),
 }  # fmt: skip
 
 
@@ -98,11 +103,17 @@ class Agent:
     formulas: ClassVar[ModuleType] = rlreference
 
     def __init__(self, make_env: MakeEnv, config: Config) -> None:
-        self.adopt(build(config.algorithm, make_env, **options_for(config)))
+        if config.algorithm in _LANGUAGE_MODELS:
+            learner, settings = _LANGUAGE_MODELS[config.algorithm]
+            options = {name: getattr(config, name) for name in _OPTIONS[config.algorithm]}
+            self.training: Any = learner(config.task, settings(**options))
+            self.logged: dict[str, float] = {}
+        else:
+            self.adopt(build(config.algorithm, make_env, **options_for(config)))
 
     def adopt(self, training: Any) -> None:
         self.training, self.agent = training, training.agent
-        self.logged: dict[str, float] = {}
+        self.logged = {}
 
     @classmethod
     def build(cls, make_env: MakeEnv, recipe: Recipe) -> "Agent":
@@ -128,7 +139,7 @@ class Agent:
         return adapter
 
     def learn(self, steps: int) -> None:
-        self.logged |= self.training.learn(steps)
+        self.logged |= self.training.learn(steps) or {}
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.agent.act(obs)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rlconform.checks.engine import run_checks
-from rlconform.checks.obstacles import obstacle
+from rlconform.checks.obstacles import obstacle, token_obstacle
 from rlconform.checks.recognition import described, recognised, why_not
 from rlconform.evidence import Recording
 from rlconform.evidence.torch_internals import without_function_modes
@@ -16,10 +16,10 @@ from rlconform.facts import Facts
 from rlconform.facts.divergence import Divergence, blank_lost_numbers, first_divergence
 from rlconform.facts.dueling import join_dueling_heads
 from rlconform.facts.run import RecordedRun
-from rlconform.facts.terms import Terms
+from rlconform.facts.terms import OtherTerm, Terms
 from rlconform.facts.traits import other_terms, seen_traits
 from rlconform.findings import Finding, Judgement
-from rlconform.spec import ALGORITHMS, OTHER
+from rlconform.spec import ALGORITHMS, OTHER, Traits
 
 # These can fail because something is never done.
 _OF_WHOLE_UPDATES = (
@@ -40,6 +40,8 @@ def judge(
     `options` are those that the subject was given. An `interrupted` run may have stopped within an update.
     """
     with np.errstate(all="ignore"), torch.inference_mode(False), without_function_modes():
+        if recording.of_language_model:
+            return _judged_by_tokens(RecordedRun(recording, options or {}), algorithm)
         join_dueling_heads(recording)
         if divergence := first_divergence(recording):
             return _judged_until(divergence, recording, algorithm, options or {})
@@ -56,7 +58,24 @@ def _judged(recording: Recording, meant: str | None, options: Mapping[str, Any])
         return run_checks(Facts(terms, ALGORITHMS[meant].traits), meant)
     if meant or seen.isdisjoint({"action-values", "rollouts"}):
         return Judgement(None, summary=f"{why_not(terms, seen, meant)} {recording.progress()}")
-    others = list(dict.fromkeys(other_terms(Facts(terms, seen))))
+    return _as_recognised(terms, seen, list(dict.fromkeys(other_terms(Facts(terms, seen)))))
+
+
+def _judged_by_tokens(run: RecordedRun, meant: str | None) -> Judgement:
+    terms = Terms(run, None)
+    if reason := token_obstacle(terms.language):
+        return Judgement(None, summary=reason)
+    seen = terms.language.traits
+    if meant and ALGORITHMS[meant].at_least <= seen:
+        judgement = run_checks(Facts(terms, ALGORITHMS[meant].traits), meant)
+    elif meant or seen == {"tokens"}:
+        return Judgement(None, summary=why_not(terms, seen, meant))
+    else:
+        judgement = _as_recognised(terms, seen, [])
+    return replace(judgement, cut_short="a gradient was NaN or infinite" * bool(terms.language.lost))
+
+
+def _as_recognised(terms: Terms, seen: Traits, others: list[OtherTerm]) -> Judgement:
     seen |= {term.trait for term in others}
     if algorithm := recognised(seen):
         return run_checks(Facts(terms, ALGORITHMS[algorithm].traits), algorithm)

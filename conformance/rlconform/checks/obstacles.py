@@ -5,6 +5,8 @@ from rlconform.evidence.recording import Backward
 from rlconform.evidence.source import located
 from rlconform.facts.dataflow import loss_at, loss_calls
 from rlconform.facts.run import RecordedRun
+from rlconform.facts.tokens.groups import NO_REWARDS
+from rlconform.facts.tokens.language import Language
 
 _FIRST_PASSES = 12  # among which some loss must be made from observations
 
@@ -24,6 +26,26 @@ def obstacle(run: RecordedRun) -> str:
             f"{_without_observations(run, calls[0])} {located('Network called', calls[0].head.line).sentence}"
         )
     return ""
+
+
+def token_obstacle(language: Language) -> str:
+    """The same, of a language model."""
+    log = language.log
+    if log.lost_draws > len(log.sampling_passes):
+        return (
+            "Tokens are drawn from other logits than those at the end of each row, "
+            "so the sampler could not be followed."
+        )
+    if language.all_rows:
+        return ""
+    if log.streams and not all(each.greedy for each in log.streams) and not log.supervised_steps:
+        return f"{len(log.streams):,} completions were sampled and none was trained on. If a filter rejects them, {NO_REWARDS}."
+    if log.supervised_steps:
+        return (
+            f"A language model took {log.supervised_steps:,} steps that only made given tokens likelier. "
+            "That is supervised learning, and no algorithm of the spec."
+        )
+    return "A language model was run, and no loss was seen to reach its hidden states."
 
 
 def _without_outputs(backward: Backward) -> str:

@@ -69,6 +69,8 @@ def why_not(terms: Terms, seen: Traits, meant: str | None) -> str:
         reason = "an actor ascends a critic, and no loss that is differentiated regresses that critic"
     elif meant:
         reason = f"it is without {_listed(ALGORITHMS[meant].at_least - seen, 'or')}"
+    elif "tokens" in seen:
+        reason = f"a language model is trained, but not on {_listed(frozenset(['completions', 'preferences']), 'or')}"
     else:
         reason = (
             "networks are trained, "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -79,10 +79,10 @@ def _member_selectors(call: Call) -> Iterator[np.ndarray]:
 
 @contextmanager
 def accumulating(
-    losses: Sequence[Tensor], weights: Weights, into: dict[Weight, Accumulation]
+    tensors: Iterable[Tensor], weights: Weights, into: dict[Weight, Accumulation]
 ) -> Iterator[None]:
     """Note what the enclosed backward pass adds to each `.grad`."""
-    before = {weights.add(leaf): _gradient_sample(leaf) for leaf in leaves(losses)}
+    before = {weights.add(leaf): _gradient_sample(leaf) for leaf in tensors}
     yield
     for weight, earlier in before.items():
         gradient = weight.tensor.grad

@@ -31,10 +31,13 @@ from rlconform.evidence.regrouping import Maker, regrouped
 from rlconform.evidence.shortcuts import Shortcuts
 from rlconform.evidence.source import current_place
 from rlconform.evidence.tape import Tape
+from rlconform.evidence.tokens.probe import probe_task
+from rlconform.evidence.tokens.watch import TokenWatch
 from rlconform.evidence.torch_internals import GradScaler, has_storage, script_as
 from rlconform.evidence.weights import Weight, sample
 from rlconform.own_errors import Guard, theirs
 from rlconform.subject import Arrays
+from rlreference.tokens import Task
 
 _CALLS_WITH_ARITHMETIC = 1024  # while acting; older ones keep only their inputs and outputs
 _CALLS_BETWEEN_UPDATES = 1 << 15
@@ -52,7 +55,8 @@ class Recorder:
     """Records the training that this thread does on the environments and data given out by this object.
 
     Autocast is left off. Otherwise the run stays bit-identical, unless `patience` allows it a `LastStage`
-    of up to so many steps.
+    of up to so many steps. A run with neither is watched for a language model, whose dropout is left off
+    and whose weights get `Jolts`.
     """
 
     def __init__(
@@ -69,6 +73,10 @@ class Recorder:
         self.guard = Guard()
         self._tape = Tape(self.recording.weights, self.recording.log.catalogue, self._called, self.guard)
         self._tracer = Tracer(self.recording.computations, self._untaped, self.guard)
+        self.tokens = TokenWatch(self.recording, self._tape.clock, self.guard, seed)
+        self.tokens.on_hopeless = self._finish
+        self._embeds = False
+        self._loss_scale = 1.0
         self._budget = budget or Budget()
         self._patience = patience
         self._stage: LastStage | None = None
@@ -94,6 +102,7 @@ class Recorder:
         for owner, name, wrap in (
             (torch.nn.functional, "linear", self._linear),
             (torch.nn.functional, "conv2d", self._convolution),
+            (torch.nn.functional, "embedding", self._embedding),
             (torch.autograd, "backward", self._backward),
             (torch.autograd, "grad", self._grad),
             (torch.nn.utils, "clip_grad_norm_", self._clip),
@@ -116,6 +125,8 @@ class Recorder:
         self._tracer.stop()
         if threading.get_ident() == self._thread:  # code that hangs is ended from another
             self._tape.listener.switch(False)
+            self.tokens.listener.switch(False)
+            self.tokens.close()
         self._thread = None
         self._exits.close()
         self._tape.forget()
@@ -185,6 +196,10 @@ class Recorder:
         self.watch_dataset(arrays, action_space, observation_space)
         return arrays
 
+    def task(self) -> Task:
+        """Prompts, rewards and preferences for a language model."""
+        return probe_task(self.recording.tokens, self._next_seed())
+
     def watch_dataset(
         self, arrays: Arrays, action_space: spaces.Space, observation_space: spaces.Space | None = None
     ) -> None:
@@ -246,6 +261,11 @@ class Recorder:
         """Imports and the building of networks are left alone: taping starts with the first use of either."""
         if threading.get_ident() == self._thread:
             self._tape.listener.switch(self._started and self._watching and self._budget.taping)
+            self.tokens.listener.switch(self._follows_tokens and self._watching)
+
+    @property
+    def _follows_tokens(self) -> bool:
+        return self._embeds and self.recording.log.action_space is None
 
     def _called(self, call: Call) -> None:
         self.recording.forgot_calls |= len(self._new_calls) == _CALLS_BETWEEN_UPDATES
@@ -291,6 +311,33 @@ class Recorder:
             return convolve(input, *args, **kwargs)
 
         return watched
+
+    def _embedding(self, embed: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def watched(*args: Any, **kwargs: Any) -> Tensor:
+            if not self._embeds and self._watching and self.recording.log.action_space is None:
+                self._embeds = True
+                self._leave_dropout_off("dropout", "p", 1, 0.5)
+                self._leave_dropout_off("scaled_dot_product_attention", "dropout_p", 4, 0.0)
+                self._listen()
+            return embed(*args, **kwargs)
+
+        return watched
+
+    def _leave_dropout_off(self, name: str, rate: str, position: int, default: float) -> None:
+        """It is noted. Left on, it would hide every other difference between two passes."""
+        original = getattr(torch.nn.functional, name)
+
+        def left_off(*args: Any, **kwargs: Any) -> Any:
+            training = name != "dropout" or (args[2] if len(args) > 2 else kwargs.get("training", True))
+            asked = args[position] if len(args) > position else kwargs.get(rate, default)
+            if not (self._follows_tokens and training and asked):
+                return original(*args, **kwargs)
+            self.tokens.dropped_out()
+            if len(args) > position:
+                return original(*args[:position], 0.0, *args[position + 1 :], **kwargs)
+            return original(*args, **kwargs | {rate: 0.0})
+
+        self._exits.enter_context(patch.object(torch.nn.functional, name, left_off))
 
     def _backward(self, backward: Callable[..., None]) -> Callable[..., None]:
         def watched(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -362,6 +409,7 @@ class Recorder:
     def _scale(self, scale: Callable[..., Any]) -> Callable[..., Any]:
         def watched(scaler: Any, outputs: Any) -> Any:
             scaled = scale(scaler, outputs)
+            self._loss_scale = scaler.get_scale() if self._follows_tokens else 1.0
             self._unscaled = (scaled, outputs) if self._watching and isinstance(outputs, Tensor) else None
             return scaled
 
@@ -369,6 +417,12 @@ class Recorder:
 
     @contextmanager
     def _passing_backward(self, tensors: Any, seeds: Any) -> Iterator[None]:
+        if self._follows_tokens and self.tokens.found_a_model:
+            with self._untaped(), self._passing_tokens():
+                yield
+            if self.tokens.diverged:
+                self._finish()
+            return
         taped = self._tape.listener.on
         self._tracer.stop()
         with self._untaped():
@@ -381,7 +435,9 @@ class Recorder:
                 if self._unscaled and self._unscaled[0] is losses[0]:
                     losses, self._unscaled = [self._unscaled[1]], None
                 record = self._read_loss(losses, seeds)
-                with gradients.accumulating(losses, self.recording.weights, record.accumulated):
+                with gradients.accumulating(
+                    gradients.leaves(losses), self.recording.weights, record.accumulated
+                ):
                     yield
                 self.recording.backwards += [] if self._unread else [record]
                 self._budget.consulted(self._weights_since_step())
@@ -397,6 +453,18 @@ class Recorder:
             if not self._budget.taping:
                 self._tape.forget()
         self._stop_if_enough()
+
+    @contextmanager
+    def _passing_tokens(self) -> Iterator[None]:
+        record = Backward(next(self._tape.clock), self.recording.updates, current_place(), [], [], {})
+        # Checkpointed layers are in no graph until the backward pass itself.
+        trainable = [weight.tensor for weight in self.recording.weights.all if weight.tensor.requires_grad]
+        with (
+            self.tokens.passing_backward(record, self._loss_scale),
+            gradients.accumulating(trainable, self.recording.weights, record.accumulated),
+        ):
+            yield
+        self.recording.backwards.append(record)
 
     def _read_loss(self, losses: list[Tensor], seeds: Any) -> Backward:
         seeds = list(seeds) if isinstance(seeds, list | tuple) else [seeds] * len(losses)
@@ -442,6 +510,8 @@ class Recorder:
         self._listen()
         if not watching:
             return  # an optimiser may wrap another
+        if self._follows_tokens:
+            self.tokens.before_step(optimiser)
         weights = self.recording.weights
         held = [weights.add(tensor) for group in optimiser.param_groups for tensor in group["params"]]
         self._open_steps[-1] = step = OptimiserStep(
@@ -469,8 +539,12 @@ class Recorder:
             )
             self.recording.updates += 1
             self._budget.optimised(optimiser, step)
+            if self._follows_tokens and self.tokens.found_a_model:
+                self.tokens.after_step(step)
         self._pauses -= 1
         self._listen()
+        if step is not None and self._follows_tokens and self.tokens.budget.spent:
+            self._finish()
 
     def _samples(self, weights: list[Weight]) -> dict[Weight, np.ndarray]:
         return {weight: weight.note_value() for weight in dict.fromkeys(weights)}

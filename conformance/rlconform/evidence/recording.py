@@ -16,6 +16,7 @@ from rlconform.evidence.graph import Call, Node, Ref
 from rlconform.evidence.identity import Identifier, Rows
 from rlconform.evidence.moments import Moments
 from rlconform.evidence.source import Place
+from rlconform.evidence.tokens.log import MOST_KEPT, TokenLog
 from rlconform.evidence.weights import Weight, Weights
 
 
@@ -104,6 +105,7 @@ class LateDraws:
 @dataclass(eq=False)
 class Recording:
     log: Log = field(default_factory=Log)
+    tokens: TokenLog = field(default_factory=TokenLog)
     weights: Weights = field(default_factory=Weights)
     calls: list[Call] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
@@ -122,6 +124,18 @@ class Recording:
 
     def progress(self) -> str:
         return f"{self.steps} environment steps and {self.updates} optimiser steps were seen."
+
+    @property
+    def of_language_model(self) -> bool:
+        return self.log.action_space is None and bool(self.tokens.passes or self.tokens.streams)
+
+    def forget_training(self) -> None:
+        self.backwards, self.optimiser_steps, self.clips, self.moments = [], [], [], Moments()
+        for each in self.tokens.trained:
+            each.gradients.clear()
+        self.tokens.passes = deque(
+            (each for each in self.tokens.passes if not each.differentiable), MOST_KEPT
+        )
 
     def before(self, time: int) -> Recording:
         """As it stood at that moment."""

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from rlconform.findings import Location
@@ -90,8 +91,12 @@ def is_subjects(file: str) -> bool:
     return _owner(file) != "plumbing"
 
 
-def _subject_lines(passing: str | None = None) -> Iterator[Line]:
-    frame = inspect.currentframe()
+def is_users(file: str) -> bool:
+    return _owner(file) == "user"
+
+
+def _subject_lines(passing: str | None = None, start: FrameType | None = None) -> Iterator[Line]:
+    frame = start or inspect.currentframe()
     while frame is not None:
         if is_subjects(frame.f_code.co_filename) and frame.f_code.co_name != passing:
             yield Line(frame.f_code.co_filename, frame.f_lineno)
@@ -104,7 +109,23 @@ def current_line() -> Line | None:
 
 def current_place(passing: str | None = None) -> Place:
     """`passing` names functions that only hand the call on, as the `step` of a wrapper does."""
-    lines = _subject_lines(passing)
+    return _place_of(_subject_lines(passing))
+
+
+def place_of_outer_call() -> Place:
+    """Where the outermost of the modules that are now running was called."""
+    frame = outside = inspect.currentframe()
+    while frame is not None:
+        frame, is_call = frame.f_back, frame.f_code.co_name == "_call_impl"
+        outside = frame if is_call else outside
+    return _place_of(_subject_lines(start=outside))
+
+
+def place_of_function(code: CodeType) -> Place:
+    return Place(Line(code.co_filename, code.co_firstlineno))
+
+
+def _place_of(lines: Iterator[Line]) -> Place:
     line = next(lines, None)
     if line is None or _owner(line.file) != "library":
         return Place(line)

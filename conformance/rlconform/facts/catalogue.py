@@ -43,6 +43,7 @@ from rlconform.facts.temperature import (
     temperature_weight,
 )
 from rlconform.facts.terms import Terms
+from rlconform.facts.tokens.language import Language
 from rlconform.facts.tolerances import FEWEST_ROWS
 from rlconform.facts.trained_rows import ReplayedRows, TrainedRows
 from rlconform.facts.value_terms import Regression, ValuedActions
@@ -94,6 +95,10 @@ class Facts:
     @cached_property
     def purposes(self) -> dict[Backward, tuple[str, set[Weight]]]:
         """What each backward pass is called, and the weights that it is meant to train."""
+        if self.has("tokens"):
+            return {
+                each: ("the policy's loss", set(each.accumulated)) for each in self.run.recording.backwards
+            }
         terms, networks, alpha = self.terms, self.networks, self.alpha_weight
         if self.has("action-values"):
             roles = [
@@ -133,6 +138,12 @@ class Facts:
         known = [source for source in one.sources if source in self.purposes]
         own = [source for source in known if one.weight in self.purposes[source][1]]
         return own, [source for source in known if source not in own]
+
+    # Of a language model
+
+    @property
+    def language(self) -> Language:
+        return self.terms.language
 
     # Of a learner of action values
 

@@ -17,9 +17,23 @@ from rlreference.ppo import policy_loss
 WIDEST = 0.95  # of limits
 FURTHEST = 0.97  # of the ratios tried, from 1
 MARGIN = 1e-4  # beside a limit, which is found to five decimals
+NO_CLIP = "no clipping at all"
 _RATIOS_TRIED = 128  # in each update, and at least one for each row
 
 Formula = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # of ratios and advantages
+
+
+def wrong_objectives(low: float, high: float) -> dict[str, Formula]:
+    return {
+        NO_CLIP: lambda r, a: r * a,
+        "the maximum in place of the minimum, or a flipped sign": lambda r, a: (r * a).maximum(
+            r.clamp(low, high) * a
+        ),
+        "the clipped term alone, without the minimum": lambda r, a: r.clamp(low, high) * a,
+        "clipping from above only": lambda r, a: (r * a).minimum(r.clamp(max=high) * a),
+        "clipping from below only": lambda r, a: (r * a).minimum(r.clamp(min=low) * a),
+        "taking the minimum before multiplying by the advantage": lambda r, a: r.clamp(max=high) * a,
+    }
 
 
 class Limits(NamedTuple):

@@ -74,5 +74,14 @@ def edge(is_past: Callable[[float], bool], furthest: float) -> float | None:
     return round(far, 5)
 
 
+def lowest_point(misfit: Callable[[float], float], low: float, high: float) -> float:
+    """On ever finer grids, since a misfit is far from smooth."""
+    for points in (41, *[7] * 11):
+        grid = np.linspace(low, high, points)
+        best = int(np.argmin([misfit(float(each)) for each in grid]))
+        low, high = grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]
+    return float(grid[best])
+
+
 def columns(*parts: np.ndarray | float) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*parts), axis=-1).astype(float)

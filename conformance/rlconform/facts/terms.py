@@ -14,6 +14,7 @@ from rlconform.facts.finding_likelihood import find_ratio, find_weighted_log_pro
 from rlconform.facts.likelihood import Likelihood
 from rlconform.facts.outputs import Outputs, covers_actions, takes_action
 from rlconform.facts.run import RecordedRun, lookup
+from rlconform.facts.tokens.language import Language
 from rlconform.facts.tolerances import FITTED, MOST, SOME, ZERO
 from rlconform.facts.value_terms import Ascent, Regression, ValuedActions
 from rlconform.findings import Location
@@ -41,6 +42,11 @@ class Terms:
         self.has_ratios = bool(self.likelihoods)
         for backward in run.recording.backwards:
             self._read(backward)
+
+    @cached_property
+    def language(self) -> Language:
+        """A language model's loss is not taped, since a fused head has no outputs. It is read at its tokens."""
+        return Language(self.run.recording)
 
     def _ratios(self, meant: bool) -> dict[Backward, Likelihood]:
         """Unless one is meant, the first must be clipped or equal 1: a deviation may be near 1 too."""

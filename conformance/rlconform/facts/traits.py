@@ -21,7 +21,7 @@ _DELAYED = 1.5  # critic updates for each of the actor's
 
 def seen_traits(facts: Facts) -> Traits:
     run = facts.run
-    traits: dict[str, object] = {"dataset": run.offline, "environment": not run.offline}
+    traits: dict[str, object] = {"observations": True, "dataset": run.offline, "environment": not run.offline}
     traits |= {"discrete": run.discrete, "continuous": not run.discrete}
     if facts.terms.action_values:
         traits |= _of_critics(facts) | _of_actor(facts)

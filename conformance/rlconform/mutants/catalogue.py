@@ -11,7 +11,7 @@ from rlconform.mutants.edits import Move, Replace
 from rlconform.spec import CLAUSES
 
 # Their losses are not the ones that most edits name, so a mutant is theirs only if it says so.
-_RELATIVES = ("sac-discrete", "td3-bc", "awac", "iql")
+_RELATIVES = ("sac-discrete", "td3-bc", "awac", "iql", "grpo", "dpo")
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

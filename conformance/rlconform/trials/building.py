@@ -23,7 +23,7 @@ _BUILDERS_ROLLOUT = 128  # a multiple of the usual minibatches, which a recipe d
 _LONGEST_ROLLOUT = 20_000  # of a preset
 
 
-@trial("config.batch", algorithms_with())
+@trial("config.batch", algorithms_with("observations"))
 def batch(subject: Subject) -> Iterator[Finding]:
     findings = list(_configured_sizes(subject))
     if hasattr(subject.adapter, "build"):
@@ -137,7 +137,7 @@ def _builder_rules(subject: Subject) -> Iterator[Finding]:
             yield Finding("config.batch", "fail", f"{mistake} was accepted without an error")
 
 
-@trial("config.presets", algorithms_with())
+@trial("config.presets", algorithms_with("observations"))
 def presets(subject: Subject) -> Iterator[Finding]:
     subject.require("presets", "build")
     names = cast(Builds, subject.adapter).presets.get(subject.algorithm, ())
@@ -168,7 +168,7 @@ def _try_preset(subject: Subject, name: str) -> Finding:
     return Finding("config.presets", "pass", f"{name!r} builds and trains")
 
 
-@trial("config.no-mutation", algorithms_with())
+@trial("config.no-mutation", algorithms_with("observations"))
 def no_mutation(subject: Subject) -> Iterator[Finding]:
     run = LedgerRun(subject)
     if not settings_lent(run.config):

@@ -303,7 +303,7 @@ EFFECTS: Mapping[str, tuple[tuple[str, ...], Effect]] = {  # the traits of whate
 }
 
 
-@trial(CLAUSE, algorithms_with())
+@trial(CLAUSE, algorithms_with("observations"))
 def effects(subject: Subject) -> Iterator[Finding]:
     bench = Bench(subject)
     if not bench.baseline.steps and (start := _fixed_start(bench)):

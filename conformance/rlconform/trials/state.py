@@ -56,7 +56,7 @@ class _OutOfPhase(Exception):
     """The loaded agent takes its delayed steps in other updates. That is harmless, and ends a comparison."""
 
 
-@trial("state.resume", algorithms_with())
+@trial("state.resume", algorithms_with("observations"))
 def resume(subject: Subject) -> Iterator[Finding]:
     subject.require("save", "load")
     saved, learners = _trained(subject)
@@ -235,7 +235,7 @@ def _require_learning(run: LedgerRun, learners: Sequence[Role], event: str, hist
         raise _Lost(f"an optimiser had lost its moments after {event}", "This matches making it anew.")
 
 
-@trial("state.device", algorithms_with())
+@trial("state.device", algorithms_with("observations"))
 def device(subject: Subject) -> Iterator[Finding]:
     subject.require("to", "parameters")
     run, learners = _trained(subject)
@@ -267,7 +267,7 @@ def _move(run: LedgerRun, target: torch.device | torch.dtype) -> None:
         raise _Lost(f"a move to {target} left {', '.join(left)} behind")
 
 
-@trial("state.seed", algorithms_with())
+@trial("state.seed", algorithms_with("observations"))
 def seeding(subject: Subject) -> Iterator[Finding]:
     options: dict[str, Any] = {"device": "cuda:0"} if torch.cuda.is_available() else {}
     try:

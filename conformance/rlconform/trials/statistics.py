@@ -103,7 +103,7 @@ def _leaves(scalar: Tensor) -> list[Tensor]:
     return [node.variable for node in seen if hasattr(node, "variable")]
 
 
-@trial("stats.logged", algorithms_with())
+@trial("stats.logged", algorithms_with("observations"))
 def logged(subject: Subject) -> Iterator[Finding]:
     subject.require("stats")
     compared, gaps = [], []

@@ -9,7 +9,16 @@ from rlconform.checks.engine import check
 from rlconform.checks.learning import policy_is_stepped
 from rlconform.checks.notes import Faults, Notes, dialect, failed, measured, passed, unchecked
 from rlconform.facts import Facts
-from rlconform.facts.clipping import FURTHEST, MARGIN, WIDEST, Clipping, Curve, Formula, Limits
+from rlconform.facts.clipping import (
+    FURTHEST,
+    MARGIN,
+    WIDEST,
+    Clipping,
+    Curve,
+    Formula,
+    Limits,
+    wrong_objectives,
+)
 from rlconform.facts.fitting import edge
 from rlconform.facts.likelihood import Likelihood
 from rlconform.facts.tolerances import close
@@ -97,18 +106,7 @@ def _faults(curve: Curve) -> Faults:
         )
 
     below, above = limit(-1), limit(1)
-    low, high = 1 - below, 1 + above
-    objectives: dict[str, Formula] = {
-        "no clipping at all": lambda r, a: r * a,
-        "the maximum in place of the minimum, or a flipped sign": lambda r, a: (r * a).maximum(
-            r.clamp(low, high) * a
-        ),
-        "the clipped term alone, without the minimum": lambda r, a: r.clamp(low, high) * a,
-        "clipping from above only": lambda r, a: (r * a).minimum(r.clamp(max=high) * a),
-        "clipping from below only": lambda r, a: (r * a).minimum(r.clamp(min=low) * a),
-        "taking the minimum before multiplying by the advantage": lambda r, a: r.clamp(max=high) * a,
-    }
     return {
         name: curve.is_of(partial(_loss_of, objective), below, above)
-        for name, objective in objectives.items()
+        for name, objective in wrong_objectives(1 - below, 1 + above).items()
     }

@@ -1,0 +1,1 @@
+"""The clauses of a language model's training, one file for each family."""

@@ -1,0 +1,139 @@
+"""ratio.*: what makes up for weights that have moved since they sampled."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+from rlconform.checks.compare import count_of, number
+from rlconform.checks.engine import check
+from rlconform.checks.notes import (
+    Notes,
+    dialect,
+    failed,
+    inapplicable,
+    measured,
+    passed,
+    unchecked,
+    unexplained,
+)
+from rlconform.checks.tokens.scoring import FOUNDATIONS
+from rlconform.facts import Facts
+from rlconform.facts.clipping import NO_CLIP
+from rlconform.facts.tokens.formula import Formula
+from rlconform.facts.tokens.language import Language
+from rlconform.facts.tolerances import SETTING, close
+
+_LIVE = "an old log-probability that is not detached"
+
+
+@check("ratio.old", after=FOUNDATIONS)
+def old(facts: Facts) -> Notes:
+    language = facts.language
+    rewards = language.rewards
+    differing = any(
+        (rewards.by_prompt.each(np.ptp, each)[rewards.of_use] > 0).sum() > rewards.group_size
+        for each in rewards.totals
+    )
+    if (differing and not language.has_gradient and not language.lost) or _cancels(language):
+        yield failed(
+            "no token has a gradient, though the rewards in its group differ", _LIVE, language.loss_at
+        )
+        return
+    groups = language.groups
+    slope, stale = groups.terms.slope, groups.stale
+    if slope.old and (outdated := slope.old.scoring.outdated).any():
+        scoring = slope.old.scoring
+        yield failed(
+            f"for {count_of(outdated)} completions, ℓ_old comes from other weights than sampled them",
+            {"taking the reference for the old policy": scoring.moves == 0},
+            scoring.passes[0].place.located("Scored"),
+        )
+    elif slope.old:
+        yield passed("ℓ_old is constant, and comes from the weights that sampled")
+    elif stale.any():
+        has_clip = any(0.5 < limit < 1 for limit in language.log.limits)
+        yield failed(
+            f"{count_of(stale)} completions are trained after the weights have moved, as if their ratio were 1",
+            {"ℓ_old that is computed anew, or is ℓ detached": has_clip},
+            language.place_of("clip", "Clipped"),
+            advisory=not has_clip,  # a plain policy gradient over a few minibatches
+        )
+    else:
+        groups.formula  # noqa: B018 - a ratio for a whole row shows only beside the advantages
+        yield passed("every completion is trained once, at the weights that sampled it")
+
+
+def _cancels(language: Language) -> bool:
+    """Two passes over one completion pull it equally, each its own way."""
+    gradients = defaultdict(list)
+    for use in language.uses:
+        if use.fresh and use.gradient.any():
+            gradients[use.row.backward, use.completion].append(use.gradient)
+    twice = [each for each in gradients.values() if len({len(one) for one in each}) == 1 < len(each)]
+    return 2 * sum(bool(torch.stack(each).sum(0).norm() < SETTING * each[0].norm()) for each in twice) > len(
+        gradients
+    )
+
+
+@check("ratio.clip", after=(*FOUNDATIONS, "ratio.old", "kl.gradient", "token.temperature"))
+def clip(facts: Facts) -> Notes:
+    language = facts.language
+    groups, at = language.groups, language.place_of("clip", "Clipped")
+    if groups.astray == "ratio.clip":
+        yield unexplained(
+            "once the weights have moved, the tokens' weights follow no listed objective of the ratio", at
+        )
+        return
+    formula = groups.formula
+    slope, reused = formula.terms.slope, groups.stale.any()
+    if slope.old is None or (slope.fault == NO_CLIP and not reused):
+        if not reused:
+            yield dialect("token-objective", "plain")
+        yield inapplicable("the ratio is always 1, so no clip is at work")
+    elif slope.fault:
+        latent = "" if reused else "; it has no effect while each rollout is trained on once"
+        yield failed(
+            f"the objective's slope in the ratio is not the clipped one{latent}",
+            slope.fault,
+            at,
+            advisory=not reused,
+        )
+    else:
+        yield dialect("token-objective", slope.form)
+        yield dialect("ratio-level", slope.level)
+        yield from _limits(facts, formula)
+
+
+def _limits(facts: Facts, formula: Formula) -> Notes:
+    groups, slope = facts.language.groups, formula.terms.slope
+    low, high = slope.limits[:2]
+    advantage, among = (
+        formula.advantage.values[groups.weights.of],
+        groups.masks.kept & groups.rows[groups.weights.of],
+    )
+    sides = {"above": slope.ratio > high, "below": slope.ratio < low}
+    if slope.form == "cispo":
+        unseen = (
+            []
+            if (sides["above"] & among & (np.abs(advantage) > 0)).any()
+            else ["no ratio rose above the cap"]
+        )
+        yield measured("ratio_cap", high)
+        words = f"each token's ℓ is weighted by its ratio, held constant and capped at {number(high)}"
+    else:
+        signs = {"positive": advantage > 0, "negative": advantage < 0}
+        unseen = [
+            f"no ratio with a {sign} advantage was {side} the range"
+            for sign in signs
+            for side in sides
+            if not (signs[sign] & sides[side] & among).any()
+        ]
+        yield measured("clip_range", 1 - low)
+        if not close(1 - low, high - 1):
+            yield measured("clip_range_above", high - 1)
+        words = f"the objective is min(ρ·A, clip(ρ, {number(low)}, {number(high)})·A)"
+        requested = facts.options.get("clip_range")
+        if requested and not (close(1 - low, requested) or close(high - 1, requested)):
+            yield failed(f"the clip range was set to {requested}, and {words}")
+    yield unchecked(unseen[0]) if unseen else passed(words)

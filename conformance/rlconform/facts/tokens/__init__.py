@@ -1,0 +1,1 @@
+"""Measurements of a language model's training. Each trained token has one number: w = ∂loss/∂ℓ."""
