@@ -22,6 +22,7 @@ class CRR(ActorCritic):
         columns = {**dataset, "action": self._actions.from_env(dataset["action"])}
         fields = (torch.tensor(columns[name], dtype=torch.float32) for name in Transitions._fields)
         self._rows = Transitions(*fields).pack().to(self._device)
+        self._update = self._replayed_update()
 
     def learn(self, steps: int) -> None:
         batch_size = self.settings.batch_size

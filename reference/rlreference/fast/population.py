@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlreference.fast import native
 from rlreference.fast.graphs import Graphed
 from rlreference.fast.settings import Settings
 from rlreference.fast.stack import Stack
 
 Backend = Literal["auto", "eager", "compile"]
-"""`auto` is mlp.c on a CPU with a C compiler, else `eager`: plain torch. `compile` adds `torch.compile`."""
+"""`auto` is `native/` on a CPU with a C compiler, else `eager`: plain torch. `compile` adds `torch.compile`."""
 
 _Loss = TypeVar("_Loss", bound=Callable[..., Any])
 
@@ -46,7 +47,7 @@ class Population(ABC):
         # Acting has its own stream, so that how `learn` is cut into calls changes nothing.
         self._training_streams = [np.random.default_rng([seed, 0]) for seed in seeds]
         self._acting_streams = [np.random.default_rng([seed, 1]) for seed in seeds]
-        self._update = Graphed(self.update, self._device) if self._device.type == "cuda" else self.update
+        self._update = self._replayed_update()
         self._actor_copy: tuple[int, Stack] | None = None
         self._build(envs)
 
@@ -91,6 +92,14 @@ class Population(ABC):
             self._training_streams + self._acting_streams, state["streams"], strict=True
         ):
             stream.bit_generator.state = saved
+
+    def _replayed_update(self) -> Callable[..., None]:
+        """`update`, replayed where it can be. A replay goes on using the tensors that it first saw."""
+        if self._device.type == "cuda":
+            return Graphed(self.update, self._device)
+        if self._device.type == "cpu" and self._backend == "auto" and native.library():
+            return native.Recorded(self.update)
+        return self.update
 
     def _stack(self, inputs: int, outputs: int, copies: int = 1) -> Stack:
         widths = (inputs, *self.settings.hidden, outputs)

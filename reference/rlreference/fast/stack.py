@@ -23,8 +23,8 @@ class Stack:
         self.weights = weights
         self._use_native = use_native
         self._stored = _stored_widths(widths)
-        kernels = native.library() if use_native and weights.is_cpu else None
-        self._kernel = kernels and native.Kernel(kernels, self._stored, weights.shape)
+        in_c = use_native and weights.is_cpu and native.library()
+        self._native = native.Networks(self._stored, weights.shape) if in_c else None
 
     @classmethod
     def zeros(
@@ -64,8 +64,8 @@ class Stack:
         return [piece.unflatten(-1, shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def _run(self, weights: Tensor, x: Tensor) -> Tensor:
-        if self._kernel:
-            return self._kernel(weights, x)
+        if self._native:
+            return self._native(weights, x)
         copies, seeds, _ = weights.shape
         x = x.expand(copies, *x.shape).flatten(0, 1)
         for depth, layer in enumerate(self._split(weights.flatten(0, 1))):

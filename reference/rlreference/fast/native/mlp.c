@@ -3,30 +3,13 @@
  * Matrices are row-major. Each layer stores its weights [inputs, padded outputs], then its padded biases,
  * where "padded" means rounded up to a multiple of PAD. stack.py defines this layout.
  */
-#include <stdint.h>
-#include <string.h>
+#include "lanes.h"
 
 #define PAD 16
 /* A tile's sums and one row of `b` must fit the vector registers: 32 with AVX-512, otherwise 16. */
-#if defined(__AVX512F__)
-#define LANES 16
-#define WIDE_VECTORS 4
-#define NARROW_ROWS 8
-#elif defined(__AVX__)
-#define LANES 8
-#define WIDE_VECTORS 2
-#define NARROW_ROWS 4
-#else
-#define LANES 4
-#define WIDE_VECTORS 2
-#define NARROW_ROWS 4
-#endif
 #define WIDE_ROWS 6
-#define INLINE static inline __attribute__((always_inline))
-
-typedef int64_t count;
-typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t mask __attribute__((vector_size(4 * LANES)));
+#define WIDE_VECTORS (LANES == 16 ? 4 : 2)
+#define NARROW_ROWS (LANES == 16 ? 8 : 4)
 
 /* out[m, n] = a[m, k] @ b[k, n] + bias. `a` has free strides, which gives its transpose for nothing. */
 typedef struct {
@@ -108,15 +91,25 @@ typedef struct {
     count hidden; /* hidden units of one network, padded */
     count widest; /* the largest padded width */
     const count *widths; /* inputs, then each layer's outputs; hidden widths are already padded */
+    float *scratch;      /* (2 * rows + widest) * widest + rows floats */
 } shape;
 
-/* Network i reads x[i % seeds]. `hidden` receives the activations: every network's if `keep`, else the last's.
- * `scratch` holds rows * widest floats. */
-void forward(const shape *s, const float *weights, const float *x, float *hidden, int keep, float *y, float *scratch) {
+/* Network i reads x[i % seeds]. `hidden` receives the activations: every network's if `keep`, else the last's. */
+typedef struct {
+    shape shape;
+    const float *weights, *x;
+    float *hidden, *y;
+    count keep;
+} forward_pass;
+
+void forward(const forward_pass *pass) {
+    const shape *s = &pass->shape;
+    const float *weights = pass->weights, *x = pass->x;
+    float *hidden = pass->hidden, *y = pass->y, *scratch = s->scratch;
     count outputs = s->widths[s->layers];
     for (count network = 0; network < s->networks; network++) {
         const float *w = weights + network * s->size, *in = x + network % s->seeds * s->rows * s->widths[0];
-        float *out = hidden + (keep ? network * s->rows * s->hidden : 0);
+        float *out = hidden + (pass->keep ? network * s->rows * s->hidden : 0);
         for (count layer = 0; layer < s->layers; layer++) {
             count k = s->widths[layer], n = padded(s->widths[layer + 1]);
             int last = layer == s->layers - 1;
@@ -129,10 +122,17 @@ void forward(const shape *s, const float *weights, const float *x, float *hidden
     }
 }
 
-/* Writes `d_weights` and adds to `d_x`; either may be NULL.
- * `scratch` holds (2 * rows + widest) * widest + rows floats. */
-void backward(const shape *s, const float *weights, const float *x, const float *hidden, const float *d_y,
-              float *d_weights, float *d_x, float *scratch) {
+/* Writes `d_weights` and adds to `d_x`; either may be NULL. */
+typedef struct {
+    shape shape;
+    const float *weights, *x, *hidden, *d_y;
+    float *d_weights, *d_x;
+} backward_pass;
+
+void backward(const backward_pass *pass) {
+    const shape *s = &pass->shape;
+    const float *weights = pass->weights, *x = pass->x, *hidden = pass->hidden, *d_y = pass->d_y;
+    float *d_weights = pass->d_weights, *d_x = pass->d_x, *scratch = s->scratch;
     const float one = 1;
     count inputs = s->widths[0], outputs = s->widths[s->layers];
     float *d_out = scratch, *d_in = d_out + s->rows * s->widest, *transposed = d_in + s->rows * s->widest;
