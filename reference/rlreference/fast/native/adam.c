@@ -26,14 +26,14 @@ void adam(const adam_step *step) {
     const adam_rates rates = {
         1 - s.beta1, 1 - s.beta2, s.beta2, s.lr / (1 - pow(s.beta1, *s.step)), 1 / sqrt(1 - pow(s.beta2, *s.step)), s.eps,
     };
-    for (count at = 0; at < s.size; at += LANES) {
-        float *from[4] = {s.weights + at, s.means + at, s.squares + at, (float *)s.gradients + at};
-        /* The last few go through the same instructions, so that rounding does not depend on a seed's place. */
-        count left = s.size - at;
-        lanes spare[4], *v[4];
-        for (int i = 0; i < 4; i++)
-            v[i] = left < LANES ? memcpy(memset(spare + i, 0, sizeof(lanes)), from[i], 4 * left) : from[i];
-        adam_vector(rates, v[0], v[1], v[2], *v[3]);
-        for (int i = 0; left < LANES && i < 3; i++) memcpy(from[i], spare + i, 4 * left);
-    }
+    count at = 0;
+    for (; at + LANES <= s.size; at += LANES)
+        adam_vector(rates, (lanes *)(s.weights + at), (lanes *)(s.means + at), (lanes *)(s.squares + at),
+                    *(const lanes *)(s.gradients + at));
+    /* The last few fill a vector too, so that rounding does not depend on a seed's place. */
+    float *rest[4] = {s.weights + at, s.means + at, s.squares + at, (float *)s.gradients + at};
+    lanes spare[4] = {0};
+    for (int i = 0; i < 4; i++) memcpy(spare + i, rest[i], (s.size - at) * sizeof(float));
+    adam_vector(rates, spare, spare + 1, spare + 2, spare[3]);
+    for (int i = 0; i < 3; i++) memcpy(rest[i], spare + i, (s.size - at) * sizeof(float));
 }

@@ -30,6 +30,7 @@ def library() -> ctypes.CDLL | None:
             return None
 
 
+@functools.cache
 def address(function: str) -> int:
     return ctypes.c_void_p.from_buffer(getattr(library(), function)).value or 0
 

@@ -13,6 +13,7 @@ INLINE lanes at_most(lanes x, lanes high) { return choose(x > high, high, x); }
 INLINE lanes reduced_expm1(lanes x, mask *n) {
     const float rounder = 0x1.8p23f; /* adding this leaves the nearest integer in the low bits */
     lanes shifted = x * 1.44269504f + rounder, whole = shifted - rounder;
+    /* ln 2 is in two parts, of which the first multiplies exactly. */
     lanes r = x - whole * 0x1.62ep-1f - whole * 3.19461849e-5f, series = all(1.f / 5040);
     *n = (mask)shifted - (mask)all(rounder);
     series = ((((series * r + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
@@ -41,13 +42,13 @@ INLINE lanes small_log1p(lanes t) {
     return 2 * s * series;
 }
 
-#define FORMULA(name, expression)                                           \
-    void formula_##name(count vectors, const lanes *const *in, lanes *out) { \
-        const lanes *first = in[0], *second = in[1], *third = in[2];        \
-        for (count i = 0; i < vectors; i++) {                               \
+#define FORMULA(name, expression)                                                    \
+    void formula_##name(count vectors, const lanes *const *in, lanes *out) {         \
+        const lanes *first = in[0], *second = in[1], *third = in[2];                 \
+        for (count i = 0; i < vectors; i++) {                                        \
             __attribute__((unused)) lanes a = first[i], b = second[i], c = third[i]; \
-            out[i] = expression;                                            \
-        }                                                                   \
+            out[i] = expression;                                                     \
+        }                                                                            \
     }
 
 FORMULA(copy, a)

@@ -5,6 +5,9 @@
 
 #if defined(__AVX512F__)
 #define LANES 16
+#ifndef __clang__
+#pragma GCC target("prefer-vector-width=512") /* or plain loops use half of each register */
+#endif
 #elif defined(__AVX__)
 #define LANES 8
 #else

@@ -31,6 +31,13 @@ INLINE void tile(const product p, count row, count column, const int rows, const
     lanes sum[8][4];
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < vectors; v++) sum[r][v] = p.bias ? ((const lanes *)(p.bias + column))[v] : zero;
+    /* Fetch what this tile ends by touching, and its share of the next strip of `b`, while it works. */
+    for (count r = row; r < row + rows; r++)
+        for (count at = column; at < column + vectors * LANES; at += PAD) {
+            __builtin_prefetch(p.out + r * p.n + at, 1);
+            if (p.active) __builtin_prefetch(p.active + p.kept[r] * p.n + at);
+            if (r < p.k) __builtin_prefetch(p.b + r * p.n + at + vectors * LANES, 0, 2);
+        }
     for (count k = 0; k < p.k; k++) {
         const lanes *b = (const lanes *)(p.b + k * p.n + column);
         for (int r = 0; r < rows; r++) {
@@ -70,9 +77,13 @@ static void multiply(const product p) {
 static void transpose(const float *in, count rows, count columns, float *out) {
     for (count row = 0; row < rows; row += PAD)
         for (count column = 0; column < columns; column += PAD) {
-            lanes block[2][PAD * PAD / LANES] = {0};
-            for (count r = 0; r < PAD && row + r < rows; r++)
-                memcpy((float *)block[0] + r * PAD, in + (row + r) * columns + column, PAD * sizeof(float));
+            lanes block[2][PAD * PAD / LANES];
+            for (count r = 0; r < PAD; r++) {
+                /* Padding repeats the last row: nothing reads the products that it goes into. */
+                const float *source = in + least(row + r, rows - 1) * columns + column;
+                memcpy((float *)block[0] + r * PAD, source, PAD * sizeof(float));
+                __builtin_prefetch(in + (row + PAD) * columns + (column + r) * PAD, 0, 2); /* the next rows */
+            }
             /* Riffling its two halves four times transposes a 16 x 16 block, and compiles to vector shuffles. */
 #pragma GCC unroll 4
             for (int riffle = 0; riffle < 4; riffle++) {

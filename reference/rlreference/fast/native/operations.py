@@ -17,9 +17,10 @@ class _NoKernel(Exception):
 
 
 def calls_for(operator: Any, out: Any, args: tuple, kwargs: dict[str, Any]) -> list[Call] | None:
-    """Calls that compute `out`, which is `args[0]` if the operator works in place. None leaves it to torch."""
-    translate = _OPERATIONS.get(operator.overloadpacket.__name__.rstrip("_"))
-    if translate is None or any(argument.is_out for argument in operator._schema.arguments):
+    """Calls that compute `out`, which is `args[0]` for work in place. None leaves it to torch."""
+    name = operator.overloadpacket.__name__
+    translate = _OPERATIONS.get(name) or _OPERATIONS.get(name.removesuffix("_"))
+    if translate is None or operator._schema.is_mutable != name.endswith("_"):  # an `out=` variant
         return None
     try:
         return translate(out, *args, **kwargs)
@@ -54,7 +55,7 @@ def _map(formula: str, out: Tensor, *inputs: Tensor | float) -> list[Call]:
 
 
 def _reduce(how: str, out: Tensor, x: Tensor, dims: Sequence[int] | None = None, *_: Any) -> list[Call]:
-    _require(x.dim() > 0 and x.numel() > 0 and x.dtype != torch.int64)
+    _require(x.dim() > 0 and x.numel() > 0 and (x.dtype == torch.bool or x.dtype == out.dtype == torch.float32))
     reduced = sorted(dim % x.dim() for dim in dims or range(x.dim()))
     grouped = x.permute(*(dim for dim in range(x.dim()) if dim not in reduced), *reduced)
     group = x.numel() // out.numel()
@@ -144,6 +145,6 @@ _OPERATIONS: dict[str, Callable[..., list[Call]]] = {
     **{how: _reduction(how) for how in ("sum", "mean", "amin")},
     "cat": _cat,
     "stack": lambda out, tensors, dim=0: _cat(out, [tensor.unsqueeze(dim) for tensor in tensors], dim),
-    "_foreach_add": _add_to_each,
-    "_fused_adam": _adam,
+    "_foreach_add_": _add_to_each,
+    "_fused_adam_": _adam,
 }

@@ -80,7 +80,7 @@ class _Recorder(TorchDispatchMode):
             return result if operator._schema.returns else None
         if in_place:
             result = operator(*args, **kwargs)
-        self._steps.append(_in_torch(operator, *_aliases((None if in_place else result, args, kwargs))))
+        self._steps.append(_in_torch(operator, *_aliases((result, args, kwargs))))
         return result
 
 

@@ -14,11 +14,12 @@ typedef struct {
     const count *starts;
 } operand;
 
-/* Runs `statement` for `n` elements from `first`, with the element's place as `at` and its number as `i`. */
-#define EACH(o, step, statement)                                                         \
+/* Runs `statement` for `n` elements from `first`, with the element's place as `at` and its number as `i`.
+ * A constant `step` lets the compiler vectorise. */
+#define EACH(o, step, statement)                                                               \
     for (count run = first / o.length, skip = first % o.length, i = 0; i < n; run++, skip = 0) \
         for (count at = o.starts[run] + skip * step, end = least(n, i + o.length - skip); i < end; i++, at += step) \
-        statement
+            statement
 
 /* Where whole vectors lie in the tensor as they would in a block, they need no copy. */
 INLINE float *in_place(const operand o, count first, count n) {
