@@ -1,6 +1,7 @@
 """The batched reference does, for each seed, what the plain one does."""
 
 import io
+import platform
 
 import gymnasium
 import numpy as np
@@ -9,11 +10,13 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from rlreference import datasets, fast, hybrid
+from rlreference import datasets, fast, hybrid, sac
 from rlreference.buffers import Transitions
 from rlreference.building import build
 from rlreference.fast import native
+from rlreference.fast.adam import Adam
 from rlreference.fast.environments import Transitions as Rows
+from rlreference.fast.native import calls
 from rlreference.fast.stack import Stack, initialise_uniform
 
 GPUS = ["cuda", *(["cuda:1"] if torch.cuda.device_count() > 1 else [])]
@@ -282,7 +285,145 @@ def test_a_restored_population_makes_the_same_next_updates(algorithm):
     assert torch.equal(restored.target_critic.weights, saved.target_critic.weights)
 
 
+def test_a_checkpoint_keeps_its_layout():
+    population = population_of("sac")
+    population.learn(25)
+    actor, alpha, critic = (1, 3, 992), (1, 3, 1), (2, 3, 1056)
+    layout = [*[actor, alpha] * 3, (), (), *[critic] * 3, (), actor, critic, (25, 3, 15)]
+    assert [tensor.shape for tensor in population.state_dict()["tensors"]] == layout
+
+
 @NATIVE
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "crr"])
+def test_a_seeds_updates_round_alike_in_any_population(algorithm):
+    alone, crowded = (population_of(algorithm, seeds) for seeds in ([60], range(61)))
+    for population in alone, crowded:
+        population.learn(QUICK["warmup_steps"])
+        (population.learn if algorithm == "crr" else population.train)(5)
+    assert torch.equal(crowded.actor.weights[:, -1], alone.actor.weights[:, 0])
+
+
+def test_replayed_updates_go_through_the_plain_loss(monkeypatch):
+    true_loss = sac.actor_loss
+    monkeypatch.setattr(sac, "actor_loss", lambda *arguments: 0 * true_loss(*arguments))
+    population = population_of("sac")
+    start = population.actor.weights.detach().clone()
+    population.learn(40)
+    assert population.updates == 8
+    assert torch.equal(population.actor.weights, start)
+
+
+def test_crr_learns_from_its_latest_dataset():
+    population, dataset = population_of("crr"), datasets.generate(Wandering(), 50)
+    population.learn(2)
+    population.use_dataset({**dataset, "reward": np.full(50, np.nan)})
+    population.learn(1)
+    assert population.critic.weights.isnan().any()
+
+
+def forget_the_build():
+    calls.library.cache_clear()
+    calls.address.cache_clear()
+
+
+def test_without_a_compiler_updates_are_the_plain_ones(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    request.addfinalizer(forget_the_build)
+    forget_the_build()
+    assert native.library() is None
+    follow_plain_updates("sac", {"alpha": 0.5}, "cpu", "auto", monkeypatch)
+
+
+@pytest.fixture(scope="module", params=["this processor", "no-avx512f", "no-avx"])
+def each_vector_width(request):
+    if request.param == "this processor":
+        yield
+        return
+    if platform.machine() != "x86_64":
+        pytest.skip("needs x86")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calls, "_FLAGS", (*calls._FLAGS, f"-m{request.param}"))
+        forget_the_build()
+        assert native.library() is not None
+        yield
+    forget_the_build()
+
+
+def gradient_of(function):
+    def gradient(x, y):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(function(x), x, y)[0]
+
+    return gradient
+
+
+OPERATIONS = {
+    "arithmetic": lambda x, y: (1 - x).sub(y, alpha=2) * -y / 3,
+    "powers": lambda x, y: torch.stack([x**2, x**1, x**3, 2**y]),
+    "exp": lambda x, y: x.exp(),
+    "tanh": lambda x, y: x.tanh(),
+    "softplus": lambda x, y: torch.stack([nn.functional.softplus(x, beta) for beta in (1, 2)]),
+    "clamp": lambda x, y: torch.cat([x.clamp(-1, 2), x.clamp(min=0), x.clamp(max=0), x.clamp(max=y)], 1),
+    "lerp": lambda x, y: torch.stack([y.clone().lerp_(y.abs(), weight) for weight in (0.1, 0.7, 1.0)]),
+    "comparisons": lambda x, y: torch.stack([x < y, x <= 0, x == x, x >= 0, (x > y).logical_and(y)], -1),
+    "choices": lambda x, y: torch.where(x.bool(), y, 0.0).masked_fill_(x > y, 2),
+    "layouts": lambda x, y: (
+        torch.cat([x[:, 1:, ::2] * y[:, :1, :1], x[:, 1:].flip(0), y[:, :-1, :1]], -1).mT + 1
+    ),
+    "sums": lambda x, y: torch.cat([y.abs().sum((0, 2)), y.abs().mean(1).flatten(), y.abs().sum()[None]]),
+    "counts": lambda x, y: (x > y).sum(0, keepdim=True),
+    "minimum": lambda x, y: torch.cat([x.amin(0).flatten(), x.amin(-1).flatten()]),
+    "large integers": lambda x, y: (x > y).long() + (2**24 + 1),
+    "two results": lambda x, y: torch.mul(*y.max(-1)),
+    "out=": lambda x, y: torch.add(x, y, out=torch.empty_like(x)),
+    "accumulation": lambda x, y: torch.zeros_like(x).add_(y),
+    "gradient of tanh": gradient_of(lambda x: (x / 100).clamp(-1, 1).tanh()),
+    "gradient of softplus": gradient_of(nn.functional.softplus),
+    "gradient of a tied minimum": gradient_of(lambda x: torch.stack([x, x.clamp(max=1)]).amin(0)),
+}
+
+
+@NATIVE
+@pytest.mark.usefixtures("each_vector_width")
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_replayed_operations_agree_with_torch(name):
+    results, random = [], torch.Generator().manual_seed(0)
+    recorded = native.Recorded(lambda x, y: results.append(OPERATIONS[name](x, y)))
+    for shape in [(2, 3, 5)] * 2 + [(3, 29, 32)] * 2:  # recorded, then replayed
+        x, y = torch.randn(2, *shape, generator=random)
+        x *= 10 ** torch.empty(shape).uniform_(-6, 2, generator=random)
+        extremes = torch.tensor([0, torch.nan, torch.inf, -torch.inf, 88.5, 89, -87, -200])
+        x.view(-1)[torch.randperm(x.numel(), generator=random)[: len(extremes)]] = extremes
+        recorded(x, y)
+        rtol, atol = (1e-6, 1e-37) if results[-1].is_floating_point() else (0, 0)
+        torch.testing.assert_close(results[-1], OPERATIONS[name](x, y), rtol=rtol, atol=atol, equal_nan=True)
+    assert len(results) == 2
+
+
+@NATIVE
+@pytest.mark.usefixtures("each_vector_width")
+def test_replayed_adam_agrees_with_torch():
+    def descent():
+        weights = torch.ones(1, 3, 7, requires_grad=True)
+        adam = Adam([weights], lr=0.1, eps=1e-3)
+        return adam, lambda slope: adam.descend(weights * slope)
+
+    (replayed, step), (plain, plain_step) = descent(), descent()
+    recorded = native.Recorded(step)
+    for slope in torch.randn(20, 3, 7, generator=torch.Generator().manual_seed(0)) * torch.logspace(-6, 0, 7):
+        recorded(slope)
+        plain_step(slope)
+    torch.testing.assert_close(replayed.tensors(), plain.tensors())
+
+
+@NATIVE
+def test_an_update_that_branches_on_a_tensor_is_refused():
+    with pytest.raises(RuntimeError, match="cannot be replayed"):
+        native.Recorded(lambda x: x.neg_() if x.sum() > 0 else x)(torch.ones(3))
+
+
+@NATIVE
+@pytest.mark.usefixtures("each_vector_width")
 @pytest.mark.parametrize("widths", [(10, 32, 32, 1), (23, 112, 200, 12), (3, 7, 2), (70, 16, 33), (4, 2)])
 @pytest.mark.parametrize("rows", [1, 5, 13, 64])
 def test_native_kernels_agree_with_torch(widths, rows):

@@ -15,7 +15,7 @@ from rlreference.fast.settings import Settings
 from rlreference.fast.stack import Stack
 
 Backend = Literal["auto", "eager", "compile"]
-"""`auto` is `native/` on a CPU with a C compiler, else `eager`: plain torch. `compile` adds `torch.compile`."""
+"""`auto` is `native/` on a CPU with a C compiler, else `eager`: plain torch. `compile` compiles losses."""
 
 _Loss = TypeVar("_Loss", bound=Callable[..., Any])
 

@@ -55,7 +55,9 @@ def _map(formula: str, out: Tensor, *inputs: Tensor | float) -> list[Call]:
 
 
 def _reduce(how: str, out: Tensor, x: Tensor, dims: Sequence[int] | None = None, *_: Any) -> list[Call]:
-    _require(x.dim() > 0 and x.numel() > 0 and (x.dtype == torch.bool or x.dtype == out.dtype == torch.float32))
+    _require(
+        x.dim() > 0 and x.numel() > 0 and (x.dtype == torch.bool or x.dtype == out.dtype == torch.float32)
+    )
     reduced = sorted(dim % x.dim() for dim in dims or range(x.dim()))
     grouped = x.permute(*(dim for dim in range(x.dim()) if dim not in reduced), *reduced)
     group = x.numel() // out.numel()

@@ -49,9 +49,11 @@ class Recorded:
         return steps
 
 
-def _joined(steps: list[Step]) -> Iterator[Any]:
+def _joined(steps: list[Any]) -> Iterator[Callable[[], None]]:
+    """The steps, with each run of kernel calls as one."""
     for native, group in groupby(steps, lambda step: isinstance(step, Call)):
-        yield from [Calls(list(group))] if native else group  # type: ignore[arg-type]
+        run = list(group)
+        yield from [Calls(run)] if native else run
 
 
 class _Recorder(TorchDispatchMode):
