@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -23,6 +24,7 @@ from rlconform.versions import installed_versions
 from rlreference import fast
 
 SBX = f"{Path(__file__).with_name('sbx_subject.py')}:Agent"
+BOUND = "bound: the matrix products alone"
 ROUNDS = 5
 SEEDS = 32
 WARM_UP = 1000
@@ -95,6 +97,31 @@ def reference_updates(seeds, backend, task, width, batch_size, updates):
     return update
 
 
+def products_alone(task, width, batch_size, updates):
+    """The matrix products that no SAC update can do without, in torch, on operands that stay in cache."""
+    env = gymnasium.make(task)
+    (obs,), (action,) = env.observation_space.shape, env.action_space.shape
+    actor = list(pairwise((obs, width, width, 2 * action)))
+    critic = list(pairwise((obs + action, width, width, 1)))
+    # The actor runs on s and s′, and each twin on s′, on the stored action and on a new one.
+    outputs = [(batch_size, *layer) for layer in 2 * actor + 6 * critic]
+    weight_gradients = [(inputs, batch_size, units) for inputs, units in actor + 2 * critic]
+    # The actor's loss reaches each row's action through one twin only.
+    crossed = actor[1:] + 3 * critic[1:] + [(action, width)]
+    input_gradients = [(batch_size, units, inputs) for inputs, units in crossed]
+    shapes = outputs + weight_gradients + input_gradients
+    operands = {(m, k, n): (torch.randn(m, k), torch.randn(k, n), torch.empty(m, n)) for m, k, n in shapes}
+
+    def update():
+        for shape in shapes:
+            a, b, out = operands[shape]
+            for _ in range(updates):
+                torch.mm(a, b, out=out)
+        return updates
+
+    return update
+
+
 def seconds_each(update):
     started = time.process_time()
     updates = update()
@@ -102,11 +129,13 @@ def seconds_each(update):
 
 
 @pytest.mark.parametrize(
-    ("task", "width", "batch_size", "updates", "floor"),
-    [("InvertedDoublePendulum-v5", 32, 64, 100, 20), ("HalfCheetah-v5", 256, 256, 50, 1.5)],
+    ("task", "width", "batch_size", "updates", "floor", "times_sbx"),
+    [("InvertedDoublePendulum-v5", 32, 64, 100, 20, 1.5), ("HalfCheetah-v5", 256, 256, 50, 1.5, 1.2)],
     ids=["32x32", "256x256"],
 )
-def test_updates(benchmark, publish, tmp_path, monkeypatch, task, width, batch_size, updates, floor):
+def test_updates(
+    benchmark, publish, tmp_path, monkeypatch, task, width, batch_size, updates, floor, times_sbx
+):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file
     size = task, width, batch_size, updates
     batched_size = task, width, batch_size, updates if width == 32 else 4
@@ -118,6 +147,8 @@ def test_updates(benchmark, publish, tmp_path, monkeypatch, task, width, batch_s
         batched: reference_updates(SEEDS, "auto", *batched_size),
         f"{batched}, plain torch": reference_updates(SEEDS, "eager", *batched_size),
     }
+    if width == 256:  # smaller products cost less than calling them
+        contenders[BOUND] = products_alone(*size)
     if os.environ.get("BENCHMARK_COMPILE"):
         contenders[f"{batched}, torch.compile"] = reference_updates(SEEDS, "compile", *batched_size)
     rounds = []
@@ -130,14 +161,19 @@ def test_updates(benchmark, publish, tmp_path, monkeypatch, task, width, batch_s
     ratios = {
         name: median(each["sb3"] / each[name] for each in rounds) for name in contenders if name != "sb3"
     }
+    shares = ""
+    if BOUND in ratios:
+        one, many = (ratios[name] / ratios[BOUND] for name in ("reference, 1 seed", batched))
+        shares = f" The reference reaches {one:.0%} of the bound with 1 seed, and {many:.0%} with {SEEDS}."
     publish(
         f"SAC updates, {width}×{width}, batch {batch_size}",
         ratios,
         f"Updates per CPU-second on one core, sampling included, with {task}'s sizes. The median of {ROUNDS} "
         f"alternating rounds, after one round to compile. SB3 and SBX make {updates} updates a call; "
-        f"SB3 took {1000 * median(each['sb3'] for each in rounds):.2g} ms an update.",
+        f"SB3 took {1000 * median(each['sb3'] for each in rounds):.2g} ms an update.{shares}",
     )
     assert ratios[batched] >= floor
+    assert ratios[batched] / ratios["sbx"] >= times_sbx
 
 
 def run_gate(subject, seeds, folder):
