@@ -3,30 +3,13 @@
  * Matrices are row-major. Each layer stores its weights [inputs, padded outputs], then its padded biases,
  * where "padded" means rounded up to a multiple of PAD. stack.py defines this layout.
  */
-#include <stdint.h>
-#include <string.h>
+#include "lanes.h"
 
 #define PAD 16
 /* A tile's sums and one row of `b` must fit the vector registers: 32 with AVX-512, otherwise 16. */
-#if defined(__AVX512F__)
-#define LANES 16
-#define WIDE_VECTORS 4
-#define NARROW_ROWS 8
-#elif defined(__AVX__)
-#define LANES 8
-#define WIDE_VECTORS 2
-#define NARROW_ROWS 4
-#else
-#define LANES 4
-#define WIDE_VECTORS 2
-#define NARROW_ROWS 4
-#endif
 #define WIDE_ROWS 6
-#define INLINE static inline __attribute__((always_inline))
-
-typedef int64_t count;
-typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t mask __attribute__((vector_size(4 * LANES)));
+#define WIDE_VECTORS (LANES == 16 ? 4 : 2)
+#define NARROW_ROWS (LANES == 16 ? 8 : 4)
 
 /* out[m, n] = a[m, k] @ b[k, n] + bias. `a` has free strides, which gives its transpose for nothing. */
 typedef struct {
@@ -48,6 +31,13 @@ INLINE void tile(const product p, count row, count column, const int rows, const
     lanes sum[8][4];
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < vectors; v++) sum[r][v] = p.bias ? ((const lanes *)(p.bias + column))[v] : zero;
+    /* Fetch what this tile ends by touching, and its share of the next strip of `b`, while it works. */
+    for (count r = row; r < row + rows; r++)
+        for (count at = column; at < column + vectors * LANES; at += PAD) {
+            __builtin_prefetch(p.out + r * p.n + at, 1);
+            if (p.active) __builtin_prefetch(p.active + p.kept[r] * p.n + at);
+            if (r < p.k) __builtin_prefetch(p.b + r * p.n + at + vectors * LANES, 0, 2);
+        }
     for (count k = 0; k < p.k; k++) {
         const lanes *b = (const lanes *)(p.b + k * p.n + column);
         for (int r = 0; r < rows; r++) {
@@ -87,9 +77,13 @@ static void multiply(const product p) {
 static void transpose(const float *in, count rows, count columns, float *out) {
     for (count row = 0; row < rows; row += PAD)
         for (count column = 0; column < columns; column += PAD) {
-            lanes block[2][PAD * PAD / LANES] = {0};
-            for (count r = 0; r < PAD && row + r < rows; r++)
-                memcpy((float *)block[0] + r * PAD, in + (row + r) * columns + column, PAD * sizeof(float));
+            lanes block[2][PAD * PAD / LANES];
+            for (count r = 0; r < PAD; r++) {
+                /* Padding repeats the last row: nothing reads the products that it goes into. */
+                const float *source = in + least(row + r, rows - 1) * columns + column;
+                memcpy((float *)block[0] + r * PAD, source, PAD * sizeof(float));
+                __builtin_prefetch(in + (row + PAD) * columns + (column + r) * PAD, 0, 2); /* the next rows */
+            }
             /* Riffling its two halves four times transposes a 16 x 16 block, and compiles to vector shuffles. */
 #pragma GCC unroll 4
             for (int riffle = 0; riffle < 4; riffle++) {
@@ -108,15 +102,25 @@ typedef struct {
     count hidden; /* hidden units of one network, padded */
     count widest; /* the largest padded width */
     const count *widths; /* inputs, then each layer's outputs; hidden widths are already padded */
+    float *scratch;      /* (2 * rows + widest) * widest + rows floats */
 } shape;
 
-/* Network i reads x[i % seeds]. `hidden` receives the activations: every network's if `keep`, else the last's.
- * `scratch` holds rows * widest floats. */
-void forward(const shape *s, const float *weights, const float *x, float *hidden, int keep, float *y, float *scratch) {
+/* Network i reads x[i % seeds]. `hidden` receives the activations: every network's if `keep`, else the last's. */
+typedef struct {
+    shape shape;
+    const float *weights, *x;
+    float *hidden, *y;
+    count keep;
+} forward_pass;
+
+void forward(const forward_pass *pass) {
+    const shape *s = &pass->shape;
+    const float *weights = pass->weights, *x = pass->x;
+    float *hidden = pass->hidden, *y = pass->y, *scratch = s->scratch;
     count outputs = s->widths[s->layers];
     for (count network = 0; network < s->networks; network++) {
         const float *w = weights + network * s->size, *in = x + network % s->seeds * s->rows * s->widths[0];
-        float *out = hidden + (keep ? network * s->rows * s->hidden : 0);
+        float *out = hidden + (pass->keep ? network * s->rows * s->hidden : 0);
         for (count layer = 0; layer < s->layers; layer++) {
             count k = s->widths[layer], n = padded(s->widths[layer + 1]);
             int last = layer == s->layers - 1;
@@ -129,10 +133,17 @@ void forward(const shape *s, const float *weights, const float *x, float *hidden
     }
 }
 
-/* Writes `d_weights` and adds to `d_x`; either may be NULL.
- * `scratch` holds (2 * rows + widest) * widest + rows floats. */
-void backward(const shape *s, const float *weights, const float *x, const float *hidden, const float *d_y,
-              float *d_weights, float *d_x, float *scratch) {
+/* Writes `d_weights` and adds to `d_x`; either may be NULL. */
+typedef struct {
+    shape shape;
+    const float *weights, *x, *hidden, *d_y;
+    float *d_weights, *d_x;
+} backward_pass;
+
+void backward(const backward_pass *pass) {
+    const shape *s = &pass->shape;
+    const float *weights = pass->weights, *x = pass->x, *hidden = pass->hidden, *d_y = pass->d_y;
+    float *d_weights = pass->d_weights, *d_x = pass->d_x, *scratch = s->scratch;
     const float one = 1;
     count inputs = s->widths[0], outputs = s->widths[s->layers];
     float *d_out = scratch, *d_in = d_out + s->rows * s->widest, *transposed = d_in + s->rows * s->widest;
