@@ -4,7 +4,7 @@ Each algorithm has one file: its config, its losses as pure functions, and one u
 agent together with the loop that trains it.
 """
 
-from rlreference import distributional, dpo, grpo
+from rlreference import distributional, dpo, grpo, tokens
 from rlreference.building import build
 
-__all__ = ["build", "distributional", "dpo", "grpo"]
+__all__ = ["build", "distributional", "dpo", "grpo", "tokens"]

@@ -24,6 +24,8 @@ import torch
 
 from rlconform.audit.command import Command
 from rlconform.audit.experiments import Experiments
+from rlconform.audit.language.hub import ask_for_models
+from rlconform.audit.language.reach import advice_on
 from rlconform.audit.offline import Offline
 from rlconform.audit.protection import Protection
 from rlconform.audit.protection.gate import Gate
@@ -133,6 +135,8 @@ class _ScriptRun:
         with self._session:
             self._session.patches.wrap(os, "_exit", self._exit_at_once)
             Offline(self._session.patches, self._session.stage, self._plan.seed)
+            if self._session.protection:
+                ask_for_models(self._session.patches, self._scratch, self._session.refuse)
             Experiments(self._session, self._leave_experiment)
             try:
                 self._plan.command.run(self._session.sightings.note)
@@ -163,7 +167,11 @@ class _ScriptRun:
         self._end("stopped" if self._session.forgive_crash() else "finished")
 
     def _blame(self, error: BaseException) -> str:
-        blame = self._session.protection and self._session.protection.blame(error)
+        modules = [
+            str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)
+        ]
+        blame = advice_on(error, modules).removesuffix(".")
+        blame = blame or (self._session.protection.blame(error) if self._session.protection else "")
         return f". {blame}" if blame else ""
 
     def _exit(self, code: object) -> NoReturn:

@@ -14,6 +14,7 @@ from rlconform.audit.notebook import read_cells, run_notebook
 from rlconform.errors import UsageError
 
 _NOTEBOOK = ".ipynb"
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _INTERPRETER = re.compile(r"python[\d.]*")
 
 
@@ -41,6 +42,10 @@ class Command:
         if words[0] == "-m":
             return cls(words[1], tuple(words[2:]), is_module=True)
         script = Path(words[0])
+        if words[0] in _LAUNCHERS and not script.is_file():
+            raise UsageError(
+                f"An audit follows one process. Leave out {words[0]} and its options, and name the script."
+            )
         if script.suffix == ".sh":
             raise UsageError(f"{script} is a shell script: audit the Python command that it runs.")
         if not script.is_file():

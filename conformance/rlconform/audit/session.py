@@ -15,6 +15,9 @@ from typing_extensions import Self
 from rlconform.audit.budgets import InRollouts, Replayed
 from rlconform.audit.devices import Devices
 from rlconform.audit.environments import Environments
+from rlconform.audit.language.models import stand_in_models
+from rlconform.audit.language.reach import refuse_what_is_out_of_reach
+from rlconform.audit.language.rewards import Rewards
 from rlconform.audit.patches import Patches
 from rlconform.audit.protection import Protection
 from rlconform.audit.stage import Conditions, Stage
@@ -61,7 +64,7 @@ class Session:
         self.updates = 0
         self._recording = ExitStack()
         self.protection = protection
-        self._stop = stop
+        self._stop, self._seed = stop, seed
         self._between_steps = between_steps
         self._has_network = False
         self._enough = False
@@ -76,6 +79,7 @@ class Session:
             self.environments = Environments(patches, self.stage)
             self.devices = Devices(patches, self.stage, self._have_enough)
             patches.wrap(torch, "compile", self._compile_nothing)
+            self._prepare_for_language_models()
             patches.rebind_aliases()
             patches.enter_context(self._recording).enter_context(self.recorder)
             if self.stage.rehearsals:
@@ -84,6 +88,16 @@ class Session:
             patches.enter_context(register_module_parameter_registration_hook(self._on_parameter))
             on_failure.pop_all()
         return self
+
+    def _prepare_for_language_models(self) -> None:
+        conditions, note = self.stage.conditions, self.sightings.note
+        stand_in_models(self.patches, note, self._seed, self.recorder.suspended, conditions.devices == "kept")
+        refuse_what_is_out_of_reach(self.patches, self.refuse)
+        Rewards(self.patches, self.recorder, note, conditions.reward)
+
+    def refuse(self, reason: str) -> None:
+        self.sightings.out_of_reach = reason
+        self._have_enough()
 
     def __exit__(self, *_: object) -> None:
         self.patches.close()
@@ -114,12 +128,15 @@ class Session:
         for clause in CLAUSES.values():
             if binds(clause, judgement) and clause.id not in CHECKS:
                 judgement.findings.append(Finding(clause.id, "inapplicable", "needs an adapter, and `check`"))
-        if self.updates < FEW_UPDATES and not (self._enough or interrupted or judgement.cut_short):
+        few = self.updates < FEW_UPDATES and not recording.of_language_model  # whose jolts stand in for time
+        if few and not (self._enough or interrupted or judgement.cut_short):
             judgement.cut_short = f"too little was seen: the code ended after {self.progress}"
         return judgement
 
     @property
     def progress(self) -> str:
+        if (recording := self.recorder.recording).of_language_model:
+            return f"{len(recording.tokens.streams):,} completions and {self.updates:,} optimiser steps"
         return f"{self.sightings.steps:,} environment steps and {self.updates:,} optimiser steps"
 
     def notes(self) -> list[str]:
@@ -131,6 +148,8 @@ class Session:
 
     def _nothing_to_judge(self) -> str:
         steps, offline = self.sightings.steps, self.recorder.recording.log.offline
+        if self.sightings.out_of_reach or self.recorder.recording.of_language_model:
+            return self.sightings.out_of_reach
         if not self.updates and (framework := self._other_framework()):
             return (
                 f"The code uses {framework}: it took {steps:,} environment steps and no step of a PyTorch "
@@ -169,7 +188,10 @@ class Session:
         self.updates += 1
         # While it waits for the script's own time limit, nothing is taped.
         if self.updates == _UPDATES_IN_VAIN and not self.at_own_limit and not self.stage.rehearsals:
-            self._enough |= bool(self._nothing_to_judge())
+            recording = self.recorder.recording
+            self._enough |= bool(self._nothing_to_judge()) or (
+                recording.of_language_model and not recording.backwards
+            )
         self._stop_if_enough()
 
     def _after_environment_step(self) -> None:

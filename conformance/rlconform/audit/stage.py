@@ -32,6 +32,7 @@ class Conditions:
     # "feigned": redirected, and said to be there.
     devices: Literal["hidden", "redirected", "feigned", "kept"] = "hidden"
     float32: bool = False  # in place of half precision, from the start
+    reward: str | None = None  # the name of the function that scores a language model's completions
     may_rerun: bool = True
     past_untrained: bool = False  # an experiment that ends without training is passed over
     presuming: bool = False  # a batched task's endings may be guessed, since a rehearsal can follow
@@ -52,6 +53,7 @@ class Sightings:
     refused_a_device: bool = False  # the code failed, in words about one
     half_precision: bool = False  # a network was in it
     left_an_experiment: bool = False  # for another, and was ended there
+    out_of_reach: str = ""  # why the run was ended, and what to change
     untimed_data: bool = False  # a data set marks no time limits
     # By the names of tasks:
     ended: set[str] = field(default_factory=set)  # a probe ended an episode

@@ -13,6 +13,7 @@ from typing import Any
 from rlconform import progress
 from rlconform.audit import child
 from rlconform.audit.child import Attempt, Plan
+from rlconform.audit.language.hub import answer_requests
 from rlconform.audit.protection import Options, Protection, mirror
 from rlconform.audit.protection.gate import gate
 from rlconform.audit.scratch import scratch_folder
@@ -68,6 +69,7 @@ def _follow(process: Any, reader: Connection, scratch: Path, time_limit: float) 
             output = (output + os.read(reader.fileno(), 2**16))[-_KEPT_OUTPUT:]
         if not alive:
             return output, False
+        answer_requests(scratch)
         if progress.is_shown():
             with suppress(FileNotFoundError):
                 progress.tell((scratch / child.PROGRESS_FILE).read_text())

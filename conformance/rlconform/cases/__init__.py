@@ -12,6 +12,7 @@ from rlconform.cases import (
     distributional,
     distributions,
     hybrid,
+    language,
     offline,
     policy_gradient,
     q_learning,
@@ -35,6 +36,7 @@ FORMULA_CASES = _cases_in(
     q_learning,
     policy_gradient,
     relatives,
+    language,
 )
 """Each is checked against the `rlreference` package."""
 

@@ -34,6 +34,7 @@ _SHOWN_LINES = 60
 @click.option(
     "--simulator", multiple=True, metavar="PORT", help="A port or Unix socket that the script may connect to."
 )
+@click.option("--reward", metavar="NAME", help="The function that scores a language model's completions.")
 @click.option("--keep-device", is_flag=True, help="Let the script use a GPU. By default it runs on the CPU.")
 @click.option("--unprotected", is_flag=True, help="Let the script change files, run programs and go online.")
 @click.argument(
@@ -55,6 +56,7 @@ def audit(
     seed: int | None,
     time_limit: float | None,
     simulator: tuple[str, ...],
+    reward: str | None,
     keep_device: bool,
     unprotected: bool,
     words: tuple[str, ...],
@@ -97,7 +99,7 @@ def audit(
                     time_limit=settings.time_limit or _TIME_LIMIT,
                     protected=not unprotected,
                     simulators=simulators,
-                    conditions=Conditions(devices="kept" if keep_device else "hidden"),
+                    conditions=Conditions(devices="kept" if keep_device else "hidden", reward=reward),
                 )
             )
         judgement = result.judgement

@@ -23,8 +23,11 @@ from rlconform.mutants.catalogue import VARIANTS, Mutant, Variant
 from rlconform.mutants.edits import DoesNotApply, Move, Replace, definition
 from rlconform.subject import Adapter
 from rlreference.building import ALGORITHMS
+from rlreference.dpo import DPO
+from rlreference.grpo import GRPO
 
 _ADAPTER, _ADDITIONS = "rlconform.adapters.reference", "rlconform.mutants.additions"
+_LEARNERS = {name: row[0] for name, row in ALGORITHMS.items()} | {"grpo": GRPO, "dpo": DPO}
 
 # Real code has no such guard, and a broadcast that raises is not a silent fault.
 _UNGUARDED = Replace("shapes.require_same_shape", "if any(...", "pass")
@@ -80,7 +83,7 @@ def _text(trees: dict[str, ast.Module]) -> dict[str, str]:
 def _resolve(scope: str, algorithm: str) -> tuple[str, list[str]]:
     """A scope is a dotted path inside rlreference or `adapter`, or a bare method of the algorithm's agent."""
     if scope in ("update", "__init__", "appraise"):
-        if (method := getattr(ALGORITHMS[algorithm][0], scope, None)) is None:
+        if (method := getattr(_LEARNERS[algorithm], scope, None)) is None:
             raise DoesNotApply(f"{algorithm} has no {scope}")
         return method.__module__, method.__qualname__.split(".")
     names = scope.split(".")

@@ -137,6 +137,9 @@ def _rescaled(
             groups.append((factor, set()))
         groups[-1][1].add(weight)
 
+    if len(groups) == 1:  # an embedding's gradient is sparse, and its sample may show none of it
+        groups[0][1].update(w for w, added in backward.accumulated.items() if not added.after.any())
+
     def norm(weights: set[Weight]) -> float:
         return float(np.linalg.norm([backward.accumulated[weight].norm for weight in weights]))
 

@@ -123,7 +123,7 @@ def degenerate(facts: Facts) -> Notes:
             "groups of equal rewards are treated as any other, under a baseline that is not their own"
         )
         return
-    rows = formula.advantage.even & groups.rows
+    rows = formula.advantage.even & (groups.rows if groups.holds_throughout else groups.fresh)
     if rows.any():
         if (wrong := rows & (groups.beside_kl > GUESS * groups.weights.greatest[~rows].mean())).any():
             yield failed(

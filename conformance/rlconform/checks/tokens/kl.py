@@ -108,6 +108,8 @@ def reference(facts: Facts) -> Notes:
         return
     updates = np.array([use.row.source.updates for use in weights.uses])
     first = (updates == language.all_rows[0].source.updates)[weights.of]
+    if facts.has("completions"):
+        first &= ~(language.masks.odd | language.masks.left_out)[weights.of]
     due, seen = weights.log_prob, scoring.log_prob(weights.objective.temperature)
     if (wrong := first & ~(np.abs(seen - due) <= SAME_LOG_PROB)).any():
         same = scoring.passes[0].state == weights.uses[0].row.source.state

@@ -22,7 +22,7 @@ def stepped_uphill(facts: Facts) -> Notes:
         yield failed("no optimiser step moves the policy down its loss", at=at)
 
 
-@check("loss.share", after=(*_AFTER, "group.baseline"))
+@check("loss.share", after=(*_AFTER, "reward.pairing", "group.baseline"))
 def share(facts: Facts) -> Notes:
     language = facts.language
     groups, at = language.groups, language.loss_at

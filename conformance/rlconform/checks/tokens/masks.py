@@ -132,13 +132,7 @@ def _whole_pairs(language: Language) -> Notes:
         and _each_has_one_left(uses)
     ):
         yield failed("no row's last token is trained", _DROPPED["stop"], at)
-    elif (
-        len(widths) > 1
-        and len(stops := {use.labels[-1] for use in ended}) == 1
-        and stops.isdisjoint(use.labels[-1] for use in longest)
-        and len(ended) > 3
-        and longest
-    ):
+    elif len(widths) > 1 and _each_lacks_an_end(uses):
         yield failed(
             "the longest row of each batch lacks the token that ends all the others",
             "cutting each batch one token short",
@@ -153,3 +147,10 @@ def _each_has_one_left(uses: list[Use]) -> bool:
     for use in uses:
         least[use.row.source] = min(len(_after(use)), least.get(use.row.source, len(use.row.tokens)))
     return set(least.values()) == {1}
+
+
+def _each_lacks_an_end(uses: list[Use]) -> bool:
+    """A limit on the length would cut some batches, and all of those at one width."""
+    ends = Counter(use.labels[-1] for use in uses if _after(use))
+    cut = {use.row.source for use in uses if use.labels[-1] not in ends}
+    return len(ends) == 1 and ends.total() > 3 and cut == {use.row.source for use in uses}

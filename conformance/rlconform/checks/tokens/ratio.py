@@ -27,7 +27,7 @@ from rlconform.facts.tolerances import SETTING, close
 _LIVE = "an old log-probability that is not detached"
 
 
-@check("ratio.old", after=FOUNDATIONS)
+@check("ratio.old", after=(*FOUNDATIONS, "token.temperature"))
 def old(facts: Facts) -> Notes:
     language = facts.language
     rewards = language.rewards
@@ -52,7 +52,7 @@ def old(facts: Facts) -> Notes:
     elif slope.old:
         yield passed("ℓ_old is constant, and comes from the weights that sampled")
     elif stale.any():
-        has_clip = any(0.5 < limit < 1 for limit in language.log.limits)
+        has_clip = "clip" in language.log.places and any(0.5 < limit < 1 for limit in language.log.limits)
         yield failed(
             f"{count_of(stale)} completions are trained after the weights have moved, as if their ratio were 1",
             {"ℓ_old that is computed anew, or is ℓ detached": has_clip},

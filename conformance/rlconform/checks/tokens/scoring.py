@@ -69,7 +69,7 @@ def context(facts: Facts) -> Notes:
     uses, pad = weights.uses, language.matching.completions.pad
     temperature, is_sampled = (
         weights.objective.temperature,
-        language.masks.sampled & ~language.masks.odd[weights.of],
+        language.masks.sampled & ~(language.masks.odd | language.masks.left_out)[weights.of],
     )
     due, judged = sampler.log_prob(temperature), 0
     endings = {use.completion.prompt[-1] for use in uses}

@@ -5,7 +5,7 @@ from collections import Counter
 from rlconform.evidence.tokens.log import TokenLog
 
 # Three rollouts: one at the reference's weights, one trained after a jolt, and one away from the reference.
-_ROUNDS, _PROMPTS, _ROWS = 3, 6, 32
+_ROUNDS, _PROMPTS, _ROWS = 3, 6, 64
 _MANY_ROWS = 192  # in which two rollouts say as much
 _STEPS_OF_LAST_ROUND = 3
 _PREFERENCE_STEPS, _PREFERENCE_ROWS = 4, 24

@@ -12,7 +12,7 @@ from torch import Tensor
 from rlconform.evidence.tokens.log import Head
 
 _NATS = 0.4  # by which a jolt moves a token's log-probability
-_NATS_IN_SUMS = 0.1  # where a loss adds up those of whole texts
+_NATS_OF_TEXT, _MOST_NATS = 7.0, 1.5  # where a loss sums them, and β·Δ must reach the bend of a sigmoid
 _FURTHER = 3.0  # before training: CISPO caps its ratio as high as 5
 _LEAST_RATE = 1e-5  # a warm-up's first steps would not change a float32
 
@@ -24,12 +24,16 @@ class Jolts:
         self._offsets: dict[int, tuple[Tensor, Tensor | float]] = {}
         self._rates: list[tuple[dict, float]] = []
 
-    def measure(self, at_weights: float, at_hidden: float, head: Head, sampled: bool) -> None:
-        """From the norms of one gradient. Their ratio is how far a weight moves a hidden state."""
+    def measure(self, at_weights: float, at_hidden: float, head: Head, summed: float | None) -> None:
+        """From the norms of one gradient. Their ratio is how far a weight moves a hidden state.
+
+        `summed` is the length of the texts, unless they were sampled.
+        """
+        nats = min(_NATS_OF_TEXT / summed**0.5, _MOST_NATS) if summed else _NATS
         rows = head.weight[:: 1 + len(head.weight) // 1024]
         to_logit = float((rows - rows.mean(0)).norm(dim=1).median())
         if 0 < at_weights < torch.inf and 0 < at_hidden < torch.inf and to_logit:
-            self._size = (_NATS if sampled else _NATS_IN_SUMS) * at_hidden / (at_weights * to_logit)
+            self._size = nats * at_hidden / (at_weights * to_logit)
 
     def before_step(self, optimiser: torch.optim.Optimizer) -> None:
         self._rates = [

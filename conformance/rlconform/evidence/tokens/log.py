@@ -94,7 +94,6 @@ class Score:
     stream: Stream
     value: float
     context: tuple[Hashable, ...] = ()  # its other arguments for this row
-    supplied: bool = False  # the audit's value, in place of the function's own
     by_order: bool = False  # nothing but the order of the calls ties it to its stream
     outer: bool = False  # made from other scores
 

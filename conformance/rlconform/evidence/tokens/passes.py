@@ -47,12 +47,20 @@ class Passes:
         self._weights, self._clock, self._on_gradient = weights, clock, on_gradient
         self._open: _Open | None = None
         self._copies: dict[Weight, tuple[np.ndarray, Tensor]] = {}
+        self._models: set[Weight] = set()  # every weight of the networks that have a head
         self.updates = 0
         self.has_values = False
 
     @property
     def latest(self) -> Pass | None:
         return self._open.found if self._open else None
+
+    @property
+    def is_headless(self) -> bool:
+        return self._open is not None and self._open.found is None
+
+    def is_of_model(self, table: Tensor) -> bool:
+        return self._weights.find(table) in self._models
 
     def begins_with(self, table: Tensor) -> bool:
         """Rather than being a further lookup, such as that of positions."""
@@ -106,6 +114,7 @@ class Passes:
         if tokens is None or hidden is None:
             return
         current.head, current.valued = weight, False
+        self._models |= current.network
         current.logits = result.numel(), float(result.flatten()[0])
         current.found = found = Pass(
             time=next(self._clock),

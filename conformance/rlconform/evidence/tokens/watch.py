@@ -21,14 +21,14 @@ from rlconform.evidence.tokens.sampling import Sampling
 from rlconform.evidence.torch_internals import Operator, OperatorListener, traits
 from rlconform.own_errors import Guard, theirs
 
-_LIMITING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "gt", "ge", "lt", "le"})
+_LIMITING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "gt", "ge", "lt", "le", "mul"})
 _DEVIATIONS = frozenset({"std", "var", "std_mean", "var_mean"})
 _MOST_LIMITS = 16
 _NOISE = 1e-3  # of a token that is already certain, whose gradient may have either sign
 
 
 class TokenWatch:
-    """`on_pause` hears when a network begins (False), and when the code is between networks (True)."""
+    """`on_pause` hears when the model's layers begin (False), and when they are done (True)."""
 
     def __init__(self, recording: Recording, clock: Iterator[int], guard: Guard, seed: int) -> None:
         self._recording, self._log = recording, recording.tokens
@@ -66,6 +66,11 @@ class TokenWatch:
         self._passes.dropped_out()
 
     @property
+    def in_other_network(self) -> bool:
+        """The latest pass had no head, as a reward model's has not."""
+        return self._passes.is_headless
+
+    @property
     def found_a_model(self) -> bool:
         return bool(self._log.passes or self._log.streams or self._passes.latest)
 
@@ -84,8 +89,9 @@ class TokenWatch:
         if reached := [(each, gradient) for each, gradient in self._unstepped if backward in each.gradients]:
             at_weights = torch.tensor([added.norm for added in backward.accumulated.values()]).norm()
             at_hidden = torch.stack([gradient.norm() for _, gradient in self._unstepped]).norm()
-            sampled = bool(self._log.streams)
-            self._jolts.measure(float(at_weights) / loss_scale, float(at_hidden), reached[0][0].head, sampled)
+            lengths = reached[0][1].any(-1).sum(-1)
+            summed = None if self._log.streams else float(lengths.float().mean())
+            self._jolts.measure(float(at_weights) / loss_scale, float(at_hidden), reached[0][0].head, summed)
             self.diverged |= not at_hidden.isfinite()
 
     def _gradient_at(self, found: Pass, gradient: Tensor) -> None:
@@ -156,7 +162,7 @@ class TokenWatch:
     def _look_up(self, table: Tensor, tokens: Tensor) -> None:
         if self._passes.begins_with(table):
             self.close()
-            self.on_pause(False)
+            self.on_pause(not self._passes.is_of_model(table))
             if self.budget.hopeless(self._sampling.round):
                 self.on_hopeless()
             self._jolt_before_training()
@@ -200,6 +206,7 @@ class TokenWatch:
             log.places.setdefault("deviation", current_place())
         elif name in _LIMITING and (given.requires_grad or self._passes.latest.differentiable):
             limits = [float(each) for each in args[1:3] if isinstance(each, int | float)]
+            limits = [each for each in limits if name != "mul" or (each > 0.5 and each != 1)]
             if len(log.limits) < _MOST_LIMITS:
                 log.limits |= dict.fromkeys(limits)
             if name.startswith("clamp") and any(0 < abs(limit - 1) < 1 or 1 < limit < 20 for limit in limits):

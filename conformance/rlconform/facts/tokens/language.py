@@ -42,10 +42,8 @@ class Language:
         found = self.matching
         drawn = any(not each.stream.greedy for each in found.completions.all)
         rounds = {row.step for row in self.all_rows}
-        return (
-            (bool(found.uses)
-            and len(found.uses) > len(found.altered))
-            or (drawn and self.log.streams[-1].round + 1 >= min(len(rounds), 3))
+        return (bool(found.uses) and len(found.uses) > len(found.altered)) or (
+            drawn and self.log.streams[-1].round + 1 >= min(len(rounds), 3)
         )
 
     @property

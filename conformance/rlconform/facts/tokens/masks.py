@@ -21,6 +21,7 @@ class Masks:
         self.stop = last & finished[weights.of]
         # No pretrained model writes padding, so code may take it for a completion's end.
         self.odd = weights.total((weights.labels == pad) & ~self.stop) > 0
+        self.left_out = ~finished & (weights.greatest == 0)  # and perhaps hidden from attention too
         fresh = np.array([use.fresh for use in uses]) & ~self.odd
         self.judged_rows = fresh & (weights.greatest > _LIVE * (weights.greatest * fresh).max())
         self.judged = self.judged_rows[weights.of] & self.sampled & weights.readable

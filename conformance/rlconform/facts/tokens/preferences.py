@@ -10,6 +10,7 @@ from itertools import dropwhile, product
 from os.path import commonprefix
 
 import numpy as np
+from torch import Tensor
 
 from rlconform.evidence.tokens.log import spelt
 from rlconform.facts.fitting import lowest_point
@@ -22,7 +23,18 @@ from rlconform.facts.tokens.weights import TokenWeights
 from rlconform.facts.tolerances import SETTING
 from rlreference import dpo
 
-_WEIGHT = 2e-3  # of the greatest: a margin sums the roundings of hundreds of tokens
+Loss = Callable[..., Tensor]
+
+_FORMS: tuple[tuple[str, Loss, str], ...] = (
+    ("sigmoid", dpo.sigmoid_loss, ""),
+    ("ipo", dpo.ipo_loss, ""),
+    ("hinge", dpo.hinge_loss, ""),
+    ("sigmoid", dpo.sigmoid_loss, "smoothing"),
+    ("sigmoid", dpo.sigmoid_loss, "size"),
+    ("ipo", dpo.ipo_loss, "size"),
+)
+_WEIGHT = 3e-4  # of the greatest
+_ROUNDING = 5e-7  # of a sum of log-probabilities in float32
 NEAR_THE_START = 3  # tokens by which a mask may begin late; rows that part sooner have other prompts
 _FEWEST_PAIRS = 4  # with a margin
 
@@ -111,10 +123,6 @@ class Preferences:
         ).T
         return step, own, count
 
-    @property
-    def micro_batches(self) -> float:
-        return float(self._counts()[2].max())
-
     def _margins(self, by_length: bool) -> dict[str, np.ndarray]:
         weights = self.weights
         trained, divisor = ~weights.silent, self.lengths if by_length else 1
@@ -138,6 +146,7 @@ class Preferences:
         if len(self.pairs) < _FEWEST_PAIRS:
             raise NotSeen("too few pairs were trained on")
         step, own, parts = self._counts()
+        rounding = _ROUNDING * self.weights.total(np.abs(self.weights.log_prob)).max()
         for by_length in (False, True):
             pulls = (self.pull * (self.lengths if by_length else 1))[self.pairs]
             if np.abs(pulls.sum(1)).max() > _WEIGHT * np.abs(pulls).max():
@@ -145,30 +154,31 @@ class Preferences:
             margins = self._margins(by_length)
             if "" in margins and (np.abs(margins[""]) > SETTING).sum() < _FEWEST_PAIRS:
                 raise NotSeen("the policy was not seen to leave its reference")
-            for (fault, margin), (split, pairs) in product(margins.items(), enumerate([step, own * parts])):
-                for form, beta, smoothing, scale in _fitting(margin, pulls[:, 0] * pairs):
-                    return PreferenceLoss(form, by_length, beta, smoothing, scale, fault, bool(split))
+            for (fault, margin), (split, pairs) in product(margins.items(), enumerate([step, own * parts][: 1 + (step != own * parts).any()])):
+                if found := _fitting(margin, pulls[:, 0] * pairs, rounding):
+                    return PreferenceLoss(found[0], by_length, *found[1:], fault, bool(split))
         return None
 
 
-def _fitting(margin: np.ndarray, pull: np.ndarray) -> Iterator[tuple[str, float, float, float]]:
-    """Each form, with its β, smoothing and size, whose slope at these margins is `pull`."""
+def _fitting(margin: np.ndarray, pull: np.ndarray, rounding: float) -> tuple[str, float, float, float] | None:
+    """The form, with its β, smoothing and size, whose slope at these margins is `pull`."""
 
-    def fit(losses: Sequence[Callable[..., object]], beta: float) -> tuple[float, np.ndarray]:
-        slopes = np.array([expected_slope(loss, margin, beta) for loss in losses]).T  # type: ignore[arg-type]
-        sizes = np.linalg.lstsq(slopes, pull, rcond=None)[0]
-        return float(np.abs(slopes @ sizes - pull).max() / np.abs(pull).max()), sizes
+    def fit(loss: Loss, free: str, beta: float) -> tuple[float, float, float]:
+        """The misfit, the smoothing and the size. One of those two may be `free`."""
+        slope = expected_slope(loss, margin, beta)
+        smoothing, size = 0.0, float(slope @ pull / (slope @ slope or 1)) if free == "size" else 1.0
+        if free == "smoothing":
+            change = expected_slope(loss, margin, beta, 1.0) - slope
+            smoothing = float(np.clip((pull - slope) @ change / (change @ change), 0, 0.5))
+            slope = slope + smoothing * change
+        return float(np.abs(abs(size) * slope - pull).max() / np.abs(pull).max()), smoothing, size
 
-    forms: list[tuple[str, list[Callable[..., object]]]] = [
-        ("sigmoid", [dpo.sigmoid_loss]),
-        ("ipo", [dpo.ipo_loss]),
-        ("sigmoid", [dpo.sigmoid_loss, partial(dpo.sigmoid_loss, smoothing=1.0)]),
-    ]
-    at_start = abs(pull[np.abs(margin).argmin()])
-    if fit([dpo.hinge_loss], at_start)[0] <= _WEIGHT / 100:
-        yield "hinge", at_start, 0.0, 1.0
-    for form, losses in forms:
-        beta = float(np.exp(lowest_point(lambda x, losses=losses: fit(losses, np.exp(x))[0], -7, 3)))
-        misfit, sizes = fit(losses, beta)
-        if misfit <= _WEIGHT and sizes.sum() > 0:
-            yield form, beta, float(sizes[1:].sum() / sizes.sum()), float(sizes.sum())
+    found = []
+    for form, loss, free in _FORMS:
+        beta = float(np.exp(lowest_point(lambda x, loss=loss, free=free: fit(loss, free, np.exp(x))[0], -7, 3)))  # type: ignore[misc]
+        misfit, smoothing, size = fit(loss, free, beta)
+        if misfit <= _WEIGHT + beta * rounding:
+            if not free:
+                return form, beta, smoothing, size
+            found.append((misfit, (form, beta, smoothing, size)))
+    return min(found)[1] if found else None

@@ -90,9 +90,10 @@ class Rewards:
     @cached_property
     def totals(self) -> list[np.ndarray]:
         """What the reward may be: the sum of the functions, or one of them."""
-        inner = {score.source for score in self.scores if not score.outer}
-        parts = np.array([column for name, column in self.columns.items() if name in inner])
-        summed = [np.where(np.isnan(parts).all(0), np.nan, np.nansum(parts, 0))] if len(parts) else []
+        outer, summed = {score.source for score in self.scores if score.outer}, []
+        for wanted in (self.columns.keys() - outer, outer):
+            parts = np.array([column for name, column in self.columns.items() if name in wanted])
+            summed += [np.where(np.isnan(parts).all(0), np.nan, np.nansum(parts, 0))] if wanted else []
         return [
             *{
                 each.tobytes(): each for each in [*summed, *self.columns.values()] if self.differs(each).any()
@@ -214,29 +215,25 @@ class Rewards:
                     yield name, "multiplying by the deviation", 1 / deviation.clip(_EPSILONS[1])
 
     def mispaired(self) -> Score | None:
-        """A score whose other arguments recur as a prompt does, and not with its own prompt."""
-        seen: dict[tuple, list[tuple[Score, int, Hashable]]] = defaultdict(list)
+        """A score with an argument that always comes a group's worth of times, and never with one prompt."""
+        arguments: dict[tuple[str, int], dict[int, list[tuple[int, Hashable]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for score in self.scores:
             number = self._numbers[score.stream]
-            if not score.by_order and len(self.twins.members[self.twins.of[number]]) == 1:
-                for position, given in enumerate(score.context):
-                    seen[score.source, position, self._batch.of[number]].append(
-                        (score, self.by_prompt.of[number], given)
-                    )
-        for entries in seen.values():
-            prompts, values = ({entry[part] for entry in entries} for part in (1, 2))
-            pairs = {(prompt, given): score for score, prompt, given in entries}
-            alike = {(score.value, given) for score, _, given in entries}
-            is_of_completion = (
-                len(alike) == len(values) or max(Counter(g for *_, g in entries).values()) > self.group_size
-            )
-            if (
-                1 < len(values) <= len(prompts)
-                and len(pairs) >= 2 * len(prompts) - 1
-                and not is_of_completion
-            ):
-                return next(iter(pairs.values()))
+            for position, given in enumerate(score.context):
+                arguments[score.source, position][self._batch.of[number]].append(
+                    (self.by_prompt.of[number], given)
+                )
+        for (source, _), batches in arguments.items():
+            if len(batches) > 1 and all(map(self._is_out_of_step, batches.values())):
+                return next(score for score in self.scores if score.source == source)
         return None
+
+    def _is_out_of_step(self, pairs: list[tuple[int, Hashable]]) -> bool:
+        counts, prompts = Counter(given for _, given in pairs), {prompt for prompt, _ in pairs}
+        recurs = all(count % self.group_size == 0 for count in counts.values())
+        return recurs and len(set(pairs)) >= 2 * len(prompts) - 1 > 1
 
 
 def _numbered(keys: Sequence[Hashable]) -> np.ndarray:

@@ -65,30 +65,39 @@ def scorings_of(log: TokenLog, uses: Sequence[Use], banned: Sequence[int]) -> li
     trained, networks = {use.row.source for use in uses}, defaultdict(list)
     for each in log.passes:
         if each not in trained:
-            networks[each.network].append((each, "\U0010ffff".join(map(spelt, each.tokens))))
+            networks[each.network].append((each, list(map(spelt, each.tokens))))
     scorings: list[Scoring] = []
     for passes in networks.values():
         found = [_found_in(passes, use) for use in uses]
         for pick in (0, -1) if all(found) else ():
             chosen = [each[pick] for each in found]
             if not scorings or scorings[-1].passes != [each for each, _ in chosen]:
-                spots = [_spot(use, *place) for use, place in zip(uses, chosen, strict=True)]
+                spots = [spot for _, spot in chosen]
                 scorings.append(Scoring(uses, [each for each, _ in chosen], spots, banned))
     return scorings
 
 
-def _found_in(passes: list[tuple[Pass, str]], use: Use) -> list[tuple[Pass, int]]:
-    wanted = spelt((*use.context, *use.labels[:-1]))
+def _found_in(passes: list[tuple[Pass, list[str]]], use: Use) -> list[tuple[Pass, Spot]]:
+    wanted, own = (
+        spelt((*use.context, *use.labels[:-1])),
+        spelt(use.row.tokens[: use.start - len(use.context)]),
+    )
+    whole = spelt((*use.context, *use.labels))
     since = use.sampled.stream.draws[-1].source.time if use.sampled else -1
-    places = ((each, text.find(wanted)) for each, text in passes if since < each.time < use.row.backward.time)
-    return [(each, at) for each, at in places if at >= 0 and _position(use, each, at)[1] >= 0]
+    found = []
+    for each, rows in (pair for pair in passes if since < pair[0].time < use.row.backward.time):
+        # One prompt may be the end of another, so what stands before it must be padding, or as in training.
+        places = [(number, at) for number, row in enumerate(rows) if (at := row.find(wanted)) >= 0]
+        places = [(n, at) for n, at in places if len(set(rows[n][:at])) <= 1 or rows[n][at - 1] == own[-1:]]
+        for number, at in sorted(places, key=lambda place: _unlikeness(rows[place[0]], place[1], whole, own))[
+            :1
+        ]:
+            if (first := at + len(use.context) - 1 - each.first_position) >= 0:
+                found.append(
+                    (each, Spot(each.head, each.hidden[number, first : first + len(use.labels)], use.labels))
+                )
+    return found
 
 
-def _position(use: Use, source: Pass, at: int) -> tuple[int, int]:
-    row, column = divmod(at, source.tokens.shape[1] + 1)
-    return row, column + len(use.context) - 1 - source.first_position
-
-
-def _spot(use: Use, source: Pass, at: int) -> Spot:
-    row, first = _position(use, source, at)
-    return Spot(source.head, source.hidden[row, first : first + len(use.labels)], use.labels)
+def _unlikeness(row: str, at: int, whole: str, own: str) -> tuple[bool, ...]:
+    return row[:at][-1:] not in ("", own[-1:]), not row.startswith(whole, at), row[:at] != own
