@@ -143,6 +143,15 @@ class Devices:
                 self._to_float32()
             original(torch.float32 if dtype in HALVES else dtype)
 
+        def load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            """A file's bytes must be read in the precision that they were saved in."""
+            widening, self._mode.to_float32 = self._mode.to_float32, False
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._mode.to_float32 |= widening
+
+        self._patches.wrap(torch, "load", load)
         for name in ("to", "type", "half", "bfloat16"):
             self._patches.wrap(nn.Module, name, cast)
         self._patches.wrap(torch, "set_default_dtype", set_default)

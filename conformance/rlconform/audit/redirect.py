@@ -14,6 +14,7 @@ _ACCELERATOR = re.compile(r"(cuda|mps|xpu)(:\d+)?")
 _CPU = torch.device("cpu")
 # Those that take a device by position. Every other takes it as `device`.
 _MOVERS = {Tensor.to, torch.device, torch._C._nn._parse_to}
+_READERS_OF_BYTES = {Tensor.view, torch.frombuffer, torch.from_file}
 
 
 class Redirect(TorchFunctionMode):
@@ -39,7 +40,7 @@ class Redirect(TorchFunctionMode):
                 kwargs = {**kwargs, "device": self.place(kwargs["device"])}
             if "pin_memory" in kwargs:
                 kwargs = {**kwargs, "pin_memory": False}
-        if self.to_float32 and func is not Tensor.view:
+        if self.to_float32 and func not in _READERS_OF_BYTES:
             if func in (Tensor.half, Tensor.bfloat16):
                 func = Tensor.float
             args, kwargs = tuple(map(_widened, args)), {name: _widened(kwargs[name]) for name in kwargs}

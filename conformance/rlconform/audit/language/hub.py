@@ -77,7 +77,7 @@ def _fetch(target: Path) -> None:
     try:
         cached = Path(snapshot_download(**json.load(sys.stdin), allow_patterns=_SMALL_FILES))
     except Exception as error:
-        print(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}")
+        print(str(error.__cause__ or error).strip().splitlines()[0])
         sys.exit(1)
     for file in (file for pattern in _SMALL_FILES for file in cached.rglob(pattern)):
         (copy := target / file.relative_to(cached)).parent.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,12 @@
 """Puts a tiny random model of the same architecture in the place of one that `transformers` would load."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlconform.audit.patches import Patches
@@ -26,10 +28,12 @@ _PLAIN = {
 }
 _LOADING = ("revision", "subfolder", "token", "trust_remote_code", "cache_dir")
 _STAND_IN = "rlconform_stand_in"  # in its configuration, so that one which the code saves is loaded as it is
-_STEADY = 8.0  # one channel of every embedding, which serves as the bias that heads lack
+# Two channels of each embedding: one serves as the bias that heads lack, and one marks the likely tokens.
+_STEADY = 6.0
 _UNLIKELY = 40.0  # nats
 _LIKELY_TOKENS = 12
 _STOP_LOGIT = 1.0
+_TOO_SOON = 8.0  # nats by which a stop is less likely after any other token
 # What a trainer asks of a GPU or of the hub, and its plain value.
 _ON_ONE_CPU = {
     **{"use_cpu": True, "fp16": False, "bf16": False, "tf32": None, "push_to_hub": False},
@@ -139,34 +143,30 @@ def _tiny(cls: Any, name: Any, config: Any, options: dict[str, Any], seed: int) 
 
 
 def _make_brief(model: Any) -> None:
-    """Leave a dozen tokens and the stop tokens likely, so that completions are short and end by themselves."""
+    """Leave a dozen tokens likely, and the stop tokens after those: completions are then short, and not empty."""
     words, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    words[:, 0] = _STEADY
-    levels = []
-    hook = model.get_output_embeddings().register_forward_pre_hook(
-        lambda _, given: levels.append(given[0][..., 0])
-    )
-    model(torch.randint(len(words), (4, 12)))
-    hook.remove()
-    stops = [model.generation_config.eos_token_id, model.config.get_text_config().eos_token_id]
-    stops = sorted(
-        {
-            token
-            for each in stops
-            for token in (each if isinstance(each, list) else [each])
-            if token is not None
-        }
-    )
-    specials = {*stops, *(getattr(model.config, key, None) for key in ("pad_token_id", "bos_token_id"))}
-    # Special tokens, bytes and unused rows lie at either end of a vocabulary.
-    ordinary = (
-        torch.arange(len(head))[len(head) // 50 : len(head) // 10]
-        if len(head) > 1000
-        else torch.arange(len(head))
-    )
-    likely = [token for token in ordinary[torch.randperm(len(ordinary))].tolist() if token not in specials]
-    logits = torch.full((len(head),), -_UNLIKELY)
-    logits[likely[:_LIKELY_TOKENS]] = 0.0
-    logits[stops] = _STOP_LOGIT - torch.tensor(float(max(len(stops), 1))).log()
-    head[:, 0] = logits / levels[0].mean()
+    stops, likely = _stops_and_likely(model, len(head))
+    words[:, :2] = torch.tensor([_STEADY, -_STEADY])
+    words[likely, 1] = _STEADY
+    states = []
+    with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: states.append(given[0])):
+        model(torch.tensor(likely * 4)[torch.randperm(4 * len(likely))].view(4, -1))
+    steady, begun = states[0][..., :2].flatten(0, -2).mean(0)
+    head[:, :2] = torch.tensor([-_UNLIKELY / steady, 0])
+    head[likely, 0] = 0.0
+    at_best = _STOP_LOGIT - math.log(max(len(stops), 1))
+    head[stops, :2] = torch.tensor([(at_best - _TOO_SOON / 2) / steady, _TOO_SOON / 2 / begun])
     torch.set_flush_denormal(True)  # the unlikely tokens' gradients would otherwise be slow to add
+
+
+def _stops_and_likely(model: Any, vocabulary: int) -> tuple[list[int], list[int]]:
+    configs = (model.generation_config, model.config.get_text_config())
+    named = {
+        kind: {token for each in configs for token in np.ravel(getattr(each, kind, None)).tolist()} - {None}
+        for kind in ("eos_token_id", "pad_token_id", "bos_token_id")
+    }
+    # Special tokens, bytes and unused rows lie at either end of a vocabulary.
+    ordinary = range(vocabulary // 50, vocabulary // 10) if vocabulary > 1000 else range(vocabulary)
+    shuffled = (ordinary[number] for number in torch.randperm(len(ordinary)).tolist())
+    likely = [token for token in shuffled if not any(token in each for each in named.values())]
+    return sorted(token for token in named["eos_token_id"] if token < vocabulary), likely[:_LIKELY_TOKENS]

@@ -37,6 +37,7 @@ _EVEN_EVERY = 6  # groups; all of such a one earn the best, to show what equal r
 @dataclass
 class _Function:
     own: dict[results.Key, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
+    told: dict[tuple, float] = field(default_factory=dict)  # equal completions must go on earning the same
     scored: set[Stream] = field(default_factory=set)
     latest: Completion | None = None
     texts: set[str] = field(default_factory=set)
@@ -52,13 +53,18 @@ class Rewards:
         self._log = recorder.recording.tokens
         self._texts = Texts(self._log)
         self._functions: dict[CodeType, _Function] = {}
-        self._callers: set[CodeType] = set()
+        self._callers: set[CodeType] = set()  # of functions that score
+        self._samplers: set[CodeType] = set()  # they were running while tokens were drawn
+        self._latest: Stream | None = None
         self._groups: dict[tuple, int] = {}
         self._profile, self._earlier = recorder.guard(self._event), sys.getprofile()
         recorder.tokens.on_pause = self._listen
         patches.callback(self._listen, False)
 
     def _listen(self, on: bool) -> None:
+        if on and self._log.streams and self._log.streams[-1] is not self._latest:
+            self._latest = self._log.streams[-1]
+            self._samplers |= set(_running())
         if on or sys.getprofile() is self._profile:
             sys.setprofile(self._profile if on else self._earlier)
 
@@ -124,9 +130,12 @@ class Rewards:
         has_tokens = any(tokens_in(rows[0]) for rows in by_row)
         is_model = isinstance(given[0], nn.Module) and has_tokens and self._recorder.tokens.in_other_network
         own_code = is_users(code.co_filename)
+        # It samples and scores in one body, so it is given nothing of the completions.
+        inline = own_code and code in self._samplers and count > 1 and isinstance(value, tuple | dict)
         if not (
             named
             or is_model
+            or inline
             or (own_code and has_tokens)
             or (texts and (own_code or isinstance(value, list)))
         ):
@@ -134,6 +143,8 @@ class Rewards:
         if any(isinstance(each, Tensor) and each.is_floating_point() for each in given) and not named:
             return None  # it works on logits or on rewards
         function = self._functions.get(code, _Function())
+        if all(each.stream in function.scored for each in self._texts.latest.all):
+            function.scored, function.latest = set(), None  # it scores them again for another epoch
         guesses = self._guesses(function, count)
         for rows in sorted(by_row, key=lambda rows: not tokens_in(rows[0])):
             found = self._texts.identify(rows, guesses, function.scored)
@@ -141,10 +152,10 @@ class Rewards:
                 function.confirmed = True
                 self._functions[code] = function
                 return found, [each for each in by_row if each is not rows], False
-        if guesses and (named or is_model or (own_code and texts and results.has_floats(value))):
+        if guesses and (named or is_model or inline or (own_code and texts and results.has_floats(value))):
             self._functions[code] = function
             function.texts |= texts
-            function.confirmed |= named or (len(function.texts) >= _FEWEST_VALUES and not is_model)
+            function.confirmed |= named or inline or (len(function.texts) >= _FEWEST_VALUES and not is_model)
             return list(guesses[0]), [], True
         return None
 
@@ -184,14 +195,19 @@ class Rewards:
             function.intercepted = True
             intercept(self._patches, code, self._call)
         values = self._two_values(code, function.own[key]) if changeable and function.confirmed else None
-        if values:
+        if values and (function.own[key].most_common(1)[0][0] <= 0 or code not in self._samplers):
             self._note(
                 f"A random model earns the same from `{code.co_name}` nearly everywhere, so its results were replaced."
             )
-            value = results.with_column(value, key, [values[self._succeeds(each)] for each in completions])
+            value = results.with_column(
+                value,
+                key,
+                [function.told.get((key, _text(each)), values[self._succeeds(each)]) for each in completions],
+            )
             numbers = results.columns_in(value, flags=True)[key]
         outer, place = code in self._callers, place_of_function(code)
         for row, (completion, number) in enumerate(zip(completions, numbers, strict=True)):
+            function.told.setdefault((key, _text(completion)), number)
             context = tuple(_digest(rows[row]) for rows in others)
             self._log.scores.append(
                 Score(f"{name} at {place.line}", place, completion.stream, number, context, by_order, outer)
@@ -214,6 +230,10 @@ class Rewards:
         group = self._groups.setdefault((completion.round, completion.prompt), len(self._groups))
         luck = random.Random(repr((completion.prompt, completion.tokens))).random()
         return group % _EVEN_EVERY == 2 or luck < 0.5
+
+
+def _text(completion: Completion) -> tuple:
+    return completion.round, completion.prompt, completion.tokens
 
 
 def _arguments(frame: FrameType) -> list[Any]:

@@ -60,11 +60,17 @@ def baseline(facts: Facts) -> Notes:
         yield failed(
             "a completion's baseline comes from other prompts' completions", advantage.grouping.fault, at
         )
+    elif advantage.baseline == "none" and any(score.by_order for score in groups.rewards.scores):
+        yield unchecked(
+            "the numbers taken for rewards are trained on as they are, and may be advantages already"
+        )
     elif advantage.baseline == "none":
         yield failed("no baseline is subtracted from the rewards", at=at, advisory=not facts.options)
     elif advantage.baseline == "batch" and size > 1:
         message = f"each prompt has {size} completions, and the baseline is the mean over all prompts, as in REINFORCE++"
         yield failed(message, "a mean over the batch, and not over the group", at, advisory=not facts.options)
+    elif groups.formula.size_is_rewards and size > 1:
+        yield passed("each advantage is the reward less the mean of its group, or of the rest of it")
     else:
         yield dialect("group-baseline", advantage.baseline)
         words = {

@@ -35,7 +35,7 @@ def share(facts: Facts) -> Notes:
     form, size = formula.share.form, formula.scale
     yield dialect("normaliser", form)
     yield measured("normaliser", form)
-    if not close(size, 1):
+    if not (close(size, 1) or formula.size_is_rewards):
         name, value = ("normaliser_length", 1 / size) if form == "constant" else ("loss_scale", size)
         yield measured(name, float(f"{value:.3g}"))
     yield passed(f"each token's share is the {form.replace('-', ' ')}'s")

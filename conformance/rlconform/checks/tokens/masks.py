@@ -87,7 +87,9 @@ def complete(facts: Facts) -> Notes:
         message = (
             f"{count_of(masks.dropped, masks.judged)} sampled tokens have no gradient, in rows that have one"
         )
-        yield failed(message, _DROPPED.get(masks.kind.partition(" ")[0], ""), language.loss_at)
+        fault = _DROPPED.get(masks.kind.partition(" ")[0], "")
+        # Of several stop tokens, a trained model may never write the one that pads.
+        yield failed(message, fault, language.loss_at, advisory=masks.kind.startswith("stop "))
     elif masks.dropped.any():
         yield dialect("trained-tokens", "high-entropy")
         yield passed(

@@ -51,7 +51,7 @@ def old(facts: Facts) -> Notes:
         )
     elif slope.old:
         yield passed("ℓ_old is constant, and comes from the weights that sampled")
-    elif stale.any():
+    elif (stale := stale & (np.abs(groups.formula.advantage.values) > 0)).any():
         has_clip = "clip" in language.log.places and any(0.5 < limit < 1 for limit in language.log.limits)
         yield failed(
             f"{count_of(stale)} completions are trained after the weights have moved, as if their ratio were 1",
@@ -60,7 +60,6 @@ def old(facts: Facts) -> Notes:
             advisory=not has_clip,  # a plain policy gradient over a few minibatches
         )
     else:
-        groups.formula  # noqa: B018 - a ratio for a whole row shows only beside the advantages
         yield passed("every completion is trained once, at the weights that sampled it")
 
 
@@ -100,7 +99,6 @@ def clip(facts: Facts) -> Notes:
             advisory=not reused,
         )
     else:
-        yield dialect("token-objective", slope.form)
         yield dialect("ratio-level", slope.level)
         yield from _limits(facts, formula)
 
@@ -108,32 +106,31 @@ def clip(facts: Facts) -> Notes:
 def _limits(facts: Facts, formula: Formula) -> Notes:
     groups, slope = facts.language.groups, formula.terms.slope
     low, high = slope.limits[:2]
-    advantage, among = (
-        formula.advantage.values[groups.weights.of],
-        groups.masks.kept & groups.rows[groups.weights.of],
-    )
-    sides = {"above": slope.ratio > high, "below": slope.ratio < low}
+    of = groups.weights.of
+    advantage = np.where(groups.masks.kept & groups.rows[of], formula.advantage.values[of], 0.0)
+    signs = {" with a positive advantage": advantage > 0, " with a negative advantage": advantage < 0}
+    sides = {f"above {number(high)}": slope.ratio > high, f"below {number(low)}": slope.ratio < low}
     if slope.form == "cispo":
-        unseen = (
-            []
-            if (sides["above"] & among & (np.abs(advantage) > 0)).any()
-            else ["no ratio rose above the cap"]
-        )
+        signs = {"": np.abs(advantage) > 0}
+    met = {
+        f"no ratio{sign} was {side}": (signs[sign] & sides[side]).any()
+        for side in list(sides)[: 1 if slope.form == "cispo" else 2]
+        for sign in signs
+    }
+    if not all(met.values()):
+        yield unchecked(next(reason for reason, seen in met.items() if not seen))
+    if not any(met.values()):
+        return
+    yield dialect("token-objective", slope.form)
+    if slope.form == "cispo":
         yield measured("ratio_cap", high)
-        words = f"each token's ℓ is weighted by its ratio, held constant and capped at {number(high)}"
-    else:
-        signs = {"positive": advantage > 0, "negative": advantage < 0}
-        unseen = [
-            f"no ratio with a {sign} advantage was {side} the range"
-            for sign in signs
-            for side in sides
-            if not (signs[sign] & sides[side] & among).any()
-        ]
-        yield measured("clip_range", 1 - low)
-        if not close(1 - low, high - 1):
-            yield measured("clip_range_above", high - 1)
-        words = f"the objective is min(ρ·A, clip(ρ, {number(low)}, {number(high)})·A)"
-        requested = facts.options.get("clip_range")
-        if requested and not (close(1 - low, requested) or close(high - 1, requested)):
-            yield failed(f"the clip range was set to {requested}, and {words}")
-    yield unchecked(unseen[0]) if unseen else passed(words)
+        yield passed(f"each token's ℓ is weighted by its ratio, held constant and capped at {number(high)}")
+        return
+    yield measured("clip_range", 1 - low)
+    if not close(1 - low, high - 1):
+        yield measured("clip_range_above", high - 1)
+    words = f"the objective is min(ρ·A, clip(ρ, {number(low)}, {number(high)})·A)"
+    requested = facts.options.get("clip_range")
+    if requested and not (close(1 - low, requested) or close(high - 1, requested)):
+        yield failed(f"the clip range was set to {requested}, and {words}")
+    yield passed(words)

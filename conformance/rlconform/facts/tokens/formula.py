@@ -40,14 +40,19 @@ class Formula:
     kl_coef: float
 
     @property
+    def size_is_rewards(self) -> bool:
+        """Without a deviation, a weight on the reward and one on the loss look alike."""
+        return self.advantage.scale == "none" and self.share.form != "constant" and not close(self.scale, 1)
+
+    @property
     def faults(self) -> float:
         """With fractions for what is only less likely, so that the plainest reading wins."""
         if close(self.scale, 1):
             odd_size = 0.0
         elif self.share.form == "constant":
             odd_size = 0.1 if close(1 / self.scale, round(1 / self.scale), SETTING / 2) else 0.2
-        else:  # a reward's own weight shows in an advantage that is not scaled
-            odd_size = 0.3 if self.advantage.scale == "none" else 1.2
+        else:
+            odd_size = 0.3 if self.size_is_rewards else 1.2
         return (
             self.terms.faults + self.advantage.faults + bool(self.share.fault) + odd_size + (self.kl_coef < 0)
         )
@@ -146,5 +151,5 @@ def _formulas(
             judged & informed
         ).sum() >= informed.sum()
         has_kl = terms.penalty.reference is None or abs(kl_coef / scale) > _NO_KL
-        if enough and has_kl and (close(scale, 1) or not share.exact):
+        if enough and has_kl and (not share.exact or (close(scale, 1) and advantage.scale != "none")):
             yield Formula(terms, advantage, share, kl_share or share, scale, kl_coef / scale)

@@ -20,7 +20,7 @@ from rlconform.facts.tokens.scorings import Scoring
 from rlconform.facts.tokens.shares import Share, Shares
 from rlconform.facts.tokens.uses import Row
 from rlconform.facts.tokens.weights import TokenWeights
-from rlconform.facts.tolerances import GUESS, SETTING
+from rlconform.facts.tolerances import GUESS, SETTING, STORED
 
 NO_REWARDS = (
     "no function was seen to give the completions rewards that differ; "
@@ -231,17 +231,17 @@ def _is_even(keys: Sequence[object], seen: np.ndarray, due: np.ndarray) -> bool:
 
 def _mix_of(table: np.ndarray, rewards: Rewards, advantages: np.ndarray) -> np.ndarray | None:
     """The weights of the columns under which each group's centred rewards are a multiple of its advantages."""
-    centred = np.array([column - rewards.by_prompt.each(np.mean, column) for column in table.T]).T[
-        rewards.of_use
-    ]
-    groups, known = (
-        rewards.by_prompt.of[rewards.of_use],
-        np.isfinite(advantages) & np.isfinite(centred).all(1),
-    )
+    groups = (rewards.by_prompt if rewards.group_size > 1 else rewards.batch).of[rewards.of_use]
+    of_uses = table[rewards.of_use]
+    known = np.isfinite(advantages) & np.isfinite(of_uses).all(1)
     whole, left = [], []
     for group in np.unique(groups[known]):
-        rows, along = centred[known & (groups == group)], advantages[known & (groups == group)]
+        rows, along = (
+            each - each.mean(0)
+            for each in (of_uses[known & (groups == group)], advantages[known & (groups == group)])
+        )
         whole.append(rows)
+        along = along * (np.abs(along).max() > STORED)
         left.append(rows - np.outer(along, along @ rows) / (along @ along or 1))
     if sum(len(rows) - 2 for rows in whole if len(rows) > 2) < len(table.T) + _SPARE_ROWS - 2:
         return None

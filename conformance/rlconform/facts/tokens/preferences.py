@@ -154,7 +154,9 @@ class Preferences:
             margins = self._margins(by_length)
             if "" in margins and (np.abs(margins[""]) > SETTING).sum() < _FEWEST_PAIRS:
                 raise NotSeen("the policy was not seen to leave its reference")
-            for (fault, margin), (split, pairs) in product(margins.items(), enumerate([step, own * parts][: 1 + (step != own * parts).any()])):
+            for (fault, margin), (split, pairs) in product(
+                margins.items(), enumerate([step, own * parts][: 1 + (step != own * parts).any()])
+            ):
                 if found := _fitting(margin, pulls[:, 0] * pairs, rounding):
                     return PreferenceLoss(found[0], by_length, *found[1:], fault, bool(split))
         return None
@@ -175,7 +177,9 @@ def _fitting(margin: np.ndarray, pull: np.ndarray, rounding: float) -> tuple[str
 
     found = []
     for form, loss, free in _FORMS:
-        beta = float(np.exp(lowest_point(lambda x, loss=loss, free=free: fit(loss, free, np.exp(x))[0], -7, 3)))  # type: ignore[misc]
+        beta = float(
+            np.exp(lowest_point(lambda x, loss=loss, free=free: fit(loss, free, np.exp(x))[0], -7, 3))
+        )  # type: ignore[misc]
         misfit, smoothing, size = fit(loss, free, beta)
         if misfit <= _WEIGHT + beta * rounding:
             if not free:

@@ -75,7 +75,7 @@ class Rewards:
         self.twins = Grouping(twins)  # no row tells which of two equal completions it is
         self.of_use = np.array([self._numbers[use.completion.stream] for use in uses])
         self.by_prompt = Grouping(_numbered([(each.round, each.prompt) for each in self.completions]))
-        self._batch = Grouping(_numbered([each.round for each in self.completions]))
+        self.batch = Grouping(_numbered([each.round for each in self.completions]))
         sizes = Counter(map(len, self.by_prompt.members))
         self.group_size = min(size for size, count in sizes.items() if count == max(sizes.values()))
 
@@ -102,16 +102,16 @@ class Rewards:
 
     def differs(self, reward: np.ndarray) -> np.ndarray:
         """For each completion, whether its batch has unequal rewards."""
-        return self._batch.each(lambda values: len(set(values[np.isfinite(values)])) > 1, reward) > 0
+        return self.batch.each(lambda values: len(set(values[np.isfinite(values)])) > 1, reward) > 0
 
     @cached_property
     def groupings(self) -> list[Grouping]:
-        prompt, batch = self.by_prompt.of, self._batch.of
+        prompt, batch = self.by_prompt.of, self.batch.of
         in_prompt, in_batch = (
             self.by_prompt.each(_counted, prompt).astype(int),
-            self._batch.each(_counted, batch).astype(int),
+            self.batch.each(_counted, batch).astype(int),
         )
-        rows, size = self._batch.each(len, batch).astype(int), min(map(len, self.by_prompt.members))
+        rows, size = self.batch.each(len, batch).astype(int), min(map(len, self.by_prompt.members))
         groups, repeats = (
             (rows // size).clip(1),
             (self.by_prompt.each(len, prompt).astype(int) // size).clip(1),
@@ -183,9 +183,9 @@ class Rewards:
                     even,
                 )
         yield (
-            self._batch,
+            self.batch,
             "batch",
-            self._batch.each(lambda values: expected(grpo.centred, values), reward),
+            self.batch.each(lambda values: expected(grpo.centred, values), reward),
             never,
         )
         yield self.by_prompt, "none", reward, never
@@ -197,10 +197,10 @@ class Rewards:
         for lost in (1, 0):
             over = [
                 ("group", grouping, reward),
-                ("batch", self._batch, reward),
-                ("batch", self._batch, centred),
+                ("batch", self.batch, reward),
+                ("batch", self.batch, centred),
             ]
-            for name, members, values in over[grouping is self._batch :]:
+            for name, members, values in over[grouping is self.batch :]:
                 deviation = members.each(
                     lambda some, lost=lost: np.sqrt(
                         np.sum((some - some.mean()) ** 2) / max(len(some) - lost, 1)
@@ -222,7 +222,7 @@ class Rewards:
         for score in self.scores:
             number = self._numbers[score.stream]
             for position, given in enumerate(score.context):
-                arguments[score.source, position][self._batch.of[number]].append(
+                arguments[score.source, position][self.batch.of[number]].append(
                     (self.by_prompt.of[number], given)
                 )
         for (source, _), batches in arguments.items():
