@@ -46,6 +46,7 @@ class Config:
     learning_rate: float = 3e-4
     batch_size: int = 64  # rows per gradient step; PPO's minibatch
     max_grad_norm: float | None = None
+    critic_loss: Literal["squared", "huber"] | None = None  # of Q or V, with δ = 1; None: the library's own
     sde_period: int | None = None  # explore with gSDE, drawing its noise anew after this many steps
     observations: Literal["vector", "picture", "dict", "state"] = "vector"  # what `make_env` emits
     recurrent: bool = False

@@ -1,6 +1,7 @@
 """Each trial against adapters that are broken in one way, or that are right in an unusual one."""
 
 import json
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
@@ -95,6 +96,31 @@ def test_an_option_without_its_effect_is_named(judge, monkeypatch, algorithm, op
     monkeypatch.setattr(effects, "EFFECTS", {option: effects.EFFECTS[option]})
     findings = judge(altering(reference.Agent, option, change), algorithm, effects.effects)
     assert_fails(findings, "config.effect", words)
+
+
+@pytest.mark.parametrize("algorithm", ["td3", "dqn", "iql"])
+def test_the_critics_loss_must_change_when_asked(judge, monkeypatch, algorithm):
+    def half_squared(q, target):
+        return (q - target).square().mean(-1).sum(0) / 2  # which Huber's equals on small errors
+
+    def huber(q, target):
+        return sum(torch.nn.functional.huber_loss(each, target) for each in q)
+
+    class Choosing(reference.Agent):
+        def __init__(self, make_env, config):
+            super().__init__(make_env, config)
+            self.loss = huber if config.critic_loss == "huber" else half_squared
+
+        def learn(self, steps):
+            for name, module in list(sys.modules.items()):
+                if name.startswith("rlreference.") and hasattr(module, "critic_loss"):
+                    monkeypatch.setattr(module, "critic_loss", self.loss)
+            super().learn(steps)
+
+    monkeypatch.setattr(effects, "EFFECTS", {"critic_loss": effects.EFFECTS["critic_loss"]})
+    assert judge(Choosing, algorithm, effects.effects)["config.effect"].verdict == "pass"
+    findings = judge(altering(Choosing, "critic_loss", lambda _: None), algorithm, effects.effects)
+    assert_fails(findings, "config.effect", "critic_loss=huber and squared gave identical")
 
 
 def test_an_option_that_the_adapter_leaves_unread_is_not_tried(judge):

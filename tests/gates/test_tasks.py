@@ -22,6 +22,7 @@ from rlconform.gates.environments import Course
 from rlconform.gates.faults import FAULTS, faults_for, planted
 from rlconform.gates.jobs import Job, Seed, Setup
 from rlconform.gates.judging import Question, answer
+from rlconform.gates.learner import config_for
 from rlconform.gates.presets import CLASSIC, GATES, OPTIONS, PRESETS
 from rlconform.gates.tables import validation_table
 from rlconform.gates.training import Training
@@ -49,6 +50,11 @@ def shortened(preset, **changes):
 def test_gate_options_are_those_that_the_suite_and_the_batched_reference_share():
     assert OPTIONS.keys() == {field.name for field in dataclasses.fields(fast.Settings)}
     assert OPTIONS.keys() <= {field.name for field in dataclasses.fields(Config)}
+
+
+def test_a_gate_asks_for_the_critic_loss_that_it_was_calibrated_on():
+    job = Job(subject="sb3", preset=PRESETS["dqn"], seeds=(0,))
+    assert config_for(job, Course(job.preset)).critic_loss == "squared"
 
 
 @pytest.mark.parametrize("preset", [*GATES, CLASSIC], ids=lambda preset: preset.name)

@@ -38,5 +38,6 @@ def config_for(job: Job, course: Course) -> Config:
         seed=job.seeds[0],
         device=job.conditions.device,
         dataset=course.dataset(),
+        critic_loss="squared",  # the reference's, on which every gate is calibrated
         **options,  # type: ignore[arg-type]
     )

@@ -271,6 +271,8 @@ def exploration_noise(bench: Bench, option: str) -> None:
 EFFECTS: Mapping[str, tuple[tuple[str, ...], Effect]] = {  # the traits of whatever has the option
     "hidden": ((), hidden),
     "learning_rate": ((), learning_rate),
+    # Enough rows that some error is over 1: below that, Huber's loss is a squared one.
+    "critic_loss": ((), changes_the_run("huber", critic_loss="squared", batch_size=32, warmup_steps=32)),
     "num_envs": (("environment",), num_envs),
     "sde_period": (("environment", "stochastic"), changes_the_run(3, sde_period=1)),
     "critic_learning_rate": (("action-values", "actor"), learning_rate),

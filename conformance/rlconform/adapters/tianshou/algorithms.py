@@ -84,6 +84,7 @@ class Builder:
             n_step_return_horizon=config.n_step,
             target_update_freq=config.target_period,
             is_double=config.double,
+            huber_loss_delta=1.0 if config.critic_loss == "huber" else None,
         )
 
     def ddpg(self) -> DDPG:

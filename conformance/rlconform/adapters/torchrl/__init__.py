@@ -31,10 +31,6 @@ _STATISTICS = {
 class Agent:
     algorithms: ClassVar[tuple[str, ...]] = ("sac", "td3", "ddpg", "ppo", "dqn", "a2c", "sac-discrete")
     versions: ClassVar[dict[str, str]] = {"torchrl": torchrl.__version__}
-    notes: ClassVar[tuple[str, ...]] = (
-        "SAC's default smooth-L1 critic loss conforms, and does not learn the gate's task within its budget; "
-        'loss_function="l2" does.',
-    )
 
     def __init__(self, make_env: MakeEnv, config: Config) -> None:
         def wrapped() -> envs.EnvBase:

@@ -22,10 +22,12 @@ from rlconform.adapters.networks import OPTIMIZERS
 from rlconform.adapters.torchrl import networks
 from rlconform.subject import Config
 
+_DISTANCES = {"squared": "l2", "huber": "smooth_l1"}
+
 
 def sac(env: Any, config: Config) -> SACTrainer:
     actor, spec = networks.sac_actor(env, config), env.action_spec_unbatched
-    loss = objectives.SACLoss(actor, networks.critic(env, config), action_spec=spec, **_temperature(config))
+    loss = objectives.SACLoss(actor, networks.critic(env, config), action_spec=spec, **_soft_loss(config))
     return _soft(env, config, actor, loss)
 
 
@@ -36,13 +38,17 @@ def sac_discrete(env: Any, config: Config) -> SACTrainer:
         networks.action_values(env, config),
         action_space=spec,
         num_actions=spec.n,
-        **_temperature(config),
+        **_soft_loss(config),
     )
     return _soft(env, config, actor, loss)
 
 
-def _temperature(config: Config) -> dict[str, Any]:
-    return {
+def _distance(config: Config, argument: str = "loss_function") -> dict[str, Any]:
+    return {argument: _DISTANCES[config.critic_loss]} if config.critic_loss else {}
+
+
+def _soft_loss(config: Config) -> dict[str, Any]:
+    return _distance(config) | {
         "alpha_init": config.alpha,
         "fixed_alpha": not config.learn_alpha,
         "max_alpha": config.max_alpha,
@@ -65,6 +71,7 @@ def td3(env: Any, config: Config) -> TD3Trainer:
         action_spec=env.action_spec_unbatched,
         policy_noise=config.target_noise * unit,
         noise_clip=config.target_noise_clip * unit,
+        **_distance(config),
     )
     actor_group, critic_group = _groups(loss.actor_network_params, loss.qvalue_network_params, config)
     stepper = TD3OptimizationStepper(
@@ -83,7 +90,7 @@ def ddpg(env: Any, config: Config) -> DDPGTrainer:
     # The trainer copies the loss's actor to the collector by name, so the two must have one layout.
     actor = networks.deterministic_actor(env, config)
     policy = TensorDictSequential(*actor.module, _exploration(env, config))
-    loss = objectives.DDPGLoss(actor, networks.critic(env, config))
+    loss = objectives.DDPGLoss(actor, networks.critic(env, config), **_distance(config))
     optimizer = torch.optim.Adam(_groups(loss.actor_network_params, loss.value_network_params, config))
     return _off_policy(DDPGTrainer, env, config, policy, loss, optimizer=optimizer)
 
@@ -92,7 +99,7 @@ def dqn(env: Any, config: Config) -> DQNTrainer:
     spec = env.action_spec_unbatched
     actor = modules.QValueActor(networks.action_values(env, config), in_keys=["observation"], spec=spec)
     greedy = modules.EGreedyModule(spec, eps_init=config.epsilon, eps_end=config.epsilon)
-    loss = objectives.DQNLoss(actor, double_dqn=config.double, action_space=spec)
+    loss = objectives.DQNLoss(actor, double_dqn=config.double, action_space=spec, **_distance(config))
     optimizer = torch.optim.Adam(loss.parameters(), lr=config.learning_rate)
     # Targets move either a little at every step or all the way once a period.
     updater = None
@@ -106,21 +113,21 @@ def dqn(env: Any, config: Config) -> DQNTrainer:
 
 def a2c(env: Any, config: Config) -> A2CTrainer:
     actor, value = networks.on_policy_actor(env, config), networks.value(env, config)
-    loss = objectives.A2CLoss(actor, value, entropy_coeff=config.entropy_coef, critic_coeff=config.value_coef)
+    loss = objectives.A2CLoss(actor, value, **_on_policy_loss(config))
     return _on_policy(A2CTrainer, env, config, loss, (actor, value), config.rollout_steps, epochs=1)
 
 
 def ppo(env: Any, config: Config) -> PPOTrainer:
     actor, value = networks.on_policy_actor(env, config), networks.value(env, config)
     loss = objectives.ClipPPOLoss(
-        actor,
-        value,
-        clip_epsilon=config.clip_range,
-        entropy_coeff=config.entropy_coef,
-        critic_coeff=config.value_coef,
-        clip_value=config.value_clip,
+        actor, value, clip_epsilon=config.clip_range, clip_value=config.value_clip, **_on_policy_loss(config)
     )
     return _on_policy(PPOTrainer, env, config, loss, (actor, value), config.batch_size, config.epochs)
+
+
+def _on_policy_loss(config: Config) -> dict[str, Any]:
+    coefficients = {"entropy_coeff": config.entropy_coef, "critic_coeff": config.value_coef}
+    return coefficients | _distance(config, "loss_critic_type")
 
 
 def _on_policy(
