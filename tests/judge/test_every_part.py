@@ -110,6 +110,13 @@ class Agent:
                 old.copy_(0.93 * old + 0.07 * new)
 
 
+def stored(rows):
+    """Like a replay that was filled at earlier steps, it is not known to hold observations."""
+    replay = torch.empty(rows.shape)
+    replay.numpy()[:] = rows.numpy()
+    return replay
+
+
 def judged(algorithm, twist):
     torch.manual_seed(0)
     budget = Budget(taped_passes=24, acting_steps=2, most_updates=LONGEST_PERIOD + 10)
@@ -126,7 +133,11 @@ def judged(algorithm, twist):
             obs = env.reset()[0] if terminated or truncated else next_obs
             if len(replay) >= 48:
                 rows = [replay[i][:5] for i in agent.random.integers(len(replay), size=ROWS)]
-                agent.update(*(torch.tensor(np.array(part)).float() for part in zip(*rows, strict=True)))
+                batch = [torch.tensor(np.array(part)).float() for part in zip(*rows, strict=True)]
+                if twist == "rows drawn in torch":
+                    drawn = (ROWS * torch.rand(ROWS)).long()
+                    batch = [stored(part)[drawn] for part in batch]
+                agent.update(*batch)
     return judge(recorder.recording)
 
 
@@ -159,6 +170,12 @@ def test_right_code_has_its_update_decided(algorithm, twist):
     ]
     assert {c.id for c in of_update if c.core and algorithm in c.algorithms} <= decided
     assert judgement.dialect.get("target-dropout") == ("on" if twist == "dropout" else None)
+
+
+def test_the_draw_that_chose_the_rows_is_not_taken_for_the_policys():
+    judgement = judged("sac", "rows drawn in torch")
+    assert objections(judgement) == {}
+    assert ("policy.squash", "pass") in [(each.clause, each.verdict) for each in judgement.findings]
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,19 @@ def test_a_critic_that_loses_nearly_every_minimum_raises_no_alarm(variant, seed)
     assert [each for each in judgement.findings if each.objects] == []
 
 
+def test_a_table_of_values_may_have_several_rows_for_each_of_the_policys():
+    binary = [trial for trial in trials_for("crr") if trial.name == "binary choices"]
+    judgement = judge_adapter(adapter_for("crr", None, VARIANTS["baseline-in-one-pass"]), "crr", 0, binary)
+    assert [each for each in judgement.findings if each.objects] == []
+    assert ("crr.loss", "pass") in [(each.clause, each.verdict) for each in judgement.findings]
+
+
+def test_priorities_of_clipped_errors_have_their_exponent_read():
+    weighted = [trial for trial in trials_for("dqn") if trial.name == "priorities"]
+    judgement = judge_adapter(adapter_for("dqn", None, VARIANTS["clipped-priorities"]), "dqn", 0, weighted)
+    assert ("priority.weight", "pass") in [(each.clause, each.verdict) for each in judgement.findings]
+
+
 def test_a_categorical_target_far_from_the_prediction_is_read_exactly():
     scaled = [trial for trial in trials_for("dqn") if trial.name == "schedules"]
     judgement = judge_adapter(adapter_for("dqn", None, VARIANTS["categorical"]), "dqn", 4, scaled)

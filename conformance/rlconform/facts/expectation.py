@@ -21,7 +21,9 @@ class Expectation(Objective):
 
     def __init__(self, networks: Networks, term: Ascent, *, soft: bool) -> None:
         self.networks, self.run, self.term, self.soft = networks, networks.run, term, soft
-        self.backward, self.calls, self._policy = term.backward, term.valued.calls, term.valued.choosers[0]
+        self.backward, self._policy = term.backward, term.valued.choosers[0]
+        # A baseline may value sampled actions in a pass of its own, with several rows for each.
+        self.calls = [call for call in term.valued.calls if call.outputs.shape == self._policy.outputs.shape]
         self._logits = self.run.random.normal(size=self._policy.outputs.shape)
         self._table = self.run.random.normal(size=self._logits.shape)
         critic_of, rows = networks.identities(self.calls), len(self._logits)

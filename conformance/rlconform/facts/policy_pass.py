@@ -47,7 +47,9 @@ class PolicyPass:
         self.calls = [call for call in calls_behind(self.source) if call.from_layer]
         self.heads = [call.head for call in self.calls]
         origins = sorted(self.source.origins, key=lambda node: node.time)
-        self.noises = [node for node in origins if node.kind == "noise"]
+        # A draw behind the policy's own input chose the batch's rows.
+        given = {origin for call in self.calls for entry in call.inputs for origin in entry.ref.node.origins}
+        self.noises = [node for node in origins if node.kind == "noise" and node not in given]
         self.free_weights = [node for node in origins if node.kind == "weight"]
         self.inputs = [*self.heads, *self.free_weights, *self.noises]
         self._action = Replay([action.entry.ref], self.inputs)

@@ -8,12 +8,13 @@ import numpy as np
 from rlconform.facts.categorical import Categorical
 from rlconform.facts.dataflow import gradient_paths
 from rlconform.facts.run import RecordedRun, lookup
-from rlconform.facts.tolerances import FITTED
+from rlconform.facts.tolerances import FITTED, ZERO
 from rlconform.facts.value_terms import Regression
 
 # An error may be computed anew after the step, so only errors this far apart have a known order.
 _CLEAR_FACTOR, _CLEAR_GAP = 1.1, 0.03
 _LARGE_ERROR = 0.2  # beside which a priority's ε is nothing
+_ERROR_LIMITS = (np.inf, 1.0)  # the PER paper's experiments clip errors to ±1
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,18 @@ class Priorities:
 
     @property
     def exponent(self) -> float | None:
-        """How fast a row's weight falls with its last error: αβ."""
-        moments = np.zeros(2)
+        """How fast a row's weight falls with its last error, whole or clipped as fits best: αβ."""
+        moments = min(map(self._moments, _ERROR_LIMITS), key=lambda m: m[1, 1] - m[0, 1] ** 2 / m[0, 0])
+        return float(-moments[0, 1] / moments[0, 0]) if moments[0, 0] > 1 else None
+
+    def _moments(self, limit: float) -> np.ndarray:
+        """Of the logarithms of error and weight, about each batch's means."""
+        moments = ZERO * np.eye(2)
         for draw in self.weighted:
             if (large := np.abs(draw.last_error) > _LARGE_ERROR).any():
-                error, weight = np.log(np.abs(draw.last_error[large])), np.log(draw.weight[large])
-                moments += np.stack([weight, error]) @ (error - error.mean())
-        return float(-moments[0] / moments[1]) if moments[1] > 1 else None
+                logs = np.log([np.minimum(np.abs(draw.last_error[large]), limit), draw.weight[large]])
+                moments += large.sum() * np.cov(logs, bias=True)
+        return moments
 
     @property
     def unequal_twins(self) -> int:
