@@ -1,4 +1,4 @@
-"""Ray 2.8.1, RLlib's CRR, clause policy.sum-dims. Ray itself is not started.
+"""Ray 2.8.1, RLlib's CRR, clauses policy.sum-dims and crr.loss. Ray itself is not started.
 
 Expected: CRR trains on continuous actions of two dimensions.
 Observed: log π is not summed over dimensions, the actor's loss has two elements, and `backward` raises.

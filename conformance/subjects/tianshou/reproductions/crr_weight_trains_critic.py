@@ -1,4 +1,4 @@
-"""Tianshou 2.1.0, DiscreteCRR, clauses crr.no-gradient and actor.isolation.
+"""Tianshou 2.1.0, DiscreteCRR, clauses crr.no-gradient and critic.loss.
 
 Expected: a critic that is already exact, Q = [0, 1], gets no gradient.
 Observed: the `exp` weight is not detached, so the actor's loss moves the critic.
