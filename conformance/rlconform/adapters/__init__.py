@@ -25,6 +25,8 @@ BUILT_IN = {
     "torchrl": "pip install 'rlconform[torchrl]'",
     "skrl": "pip install 'rlconform[skrl]'",
     "d3rlpy": "pip install 'rlconform[d3rlpy]'",
+    "pfrl": "tox run -e pfrl",
+    "rsl-rl": "pip install rsl-rl-lib",
 }
 
 _ARGUMENTS = {
