@@ -31,6 +31,13 @@ def test_the_adapter_on_the_page_gets_what_the_page_promises(judge):
     assert "`save`" in findings["state.resume"].message
 
 
+def test_the_excerpt_on_the_page_is_the_shipped_adapters_own_code():
+    files = (ROOT / "conformance/rlconform/adapters/pfrl").glob("*.py")
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    _, excerpt = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    assert [function for function in excerpt.split("\n\n\n") if function not in source] == []
+
+
 def test_the_page_lists_every_default_and_every_effect():
     options, _, effects = PAGE.partition("## What `config.effect` tries")
     defaults = {each.name: each.default for each in fields(Config) if each.init and each.name != "algorithm"}
