@@ -1,6 +1,7 @@
 """The scripts that tox runs around the libraries, on copies in a temporary folder."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -76,3 +77,24 @@ def test_publishing_replaces_the_rerun_library_and_keeps_the_others(subjects, tm
         "rerun": "fail",
     }
     assert all(name in (tmp_path / "reports" / "scoreboard.html").read_text() for name in ("kept", "rerun"))
+
+
+def test_sb3_contribs_adapters_share_one_file_and_one_name(subjects, tmp_path, monkeypatch):
+    script = runpy.run_path(str(subjects / "check_sb3_contrib.py"))
+    asked = []
+
+    def check(command):
+        asked.append(command[4])
+        with ResultsWriter(command[command.index("--out") + 1]) as writer:
+            writer.write(RunHeader(subject=command[4]), End())
+        return subprocess.CompletedProcess(command, len(asked))
+
+    monkeypatch.setattr(subprocess, "run", check)
+    with ResultsWriter(tmp_path / "all.jsonl") as writer:
+        statuses = [script["check"](subject, [], writer) for subject in script["SUBJECTS"]]
+
+    runs = [results.run for results in read_results(tmp_path / "all.jsonl")]
+    assert (asked, statuses) == (list(script["SUBJECTS"]), [1, 2, 3])
+    assert [(run.subject, *run.notes) for run in runs] == [
+        ("sb3-contrib", n) for n in script["SUBJECTS"].values()
+    ]
