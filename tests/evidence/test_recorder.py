@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import torch
@@ -88,3 +90,11 @@ def test_torch_is_left_as_it_was_after_an_error():
     torch.nn.Linear(10, 1)(torch.ones(10)).backward()
     assert (torch.nn.functional.linear, torch.autograd.backward, torch.autograd.grad) == before
     assert not recorder.recording.calls and not recorder.recording.backwards
+
+
+def test_taping_may_stop_inside_inference_mode():
+    with Recorder() as recorder, ExitStack() as stack:
+        play(recorder.probe(OBSERVATIONS, ACTIONS), 1)
+        with torch.inference_mode():
+            stack.enter_context(recorder.suspended())
+        assert torch.arange(2).tolist() == [0, 1]

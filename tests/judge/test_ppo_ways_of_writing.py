@@ -83,6 +83,10 @@ RIGHT = {
         ],
         {},
     ),
+    "errors that pass through a fixed filter": (
+        [("= summed(errors, goes", "= summed(torch.conv1d(errors[None], torch.ones(1, 1, 1))[0], goes")],
+        {},
+    ),
     "a reset at the rollout's end": ([(APPRAISED, f"{APPRAISED}        now = env.reset()[0]\n")], {}),
 }
 

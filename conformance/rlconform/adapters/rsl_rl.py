@@ -1,4 +1,4 @@
-"""rsl_rl's PPO, driven through its own runner."""
+"""rsl_rl's PPO and SAC, driven through its own runners."""
 
 import math
 from importlib.metadata import version
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from rsl_rl.env import VecEnv
-from rsl_rl.runners import OnPolicyRunner
+from rsl_rl.runners import OffPolicyRunner, OnPolicyRunner
 from tensordict import TensorDict
 
 from rlconform.subject import Config, MakeEnv, Role, Unsupported
@@ -51,17 +51,18 @@ class Environments(VecEnv):
 
 
 class Agent:
-    algorithms: ClassVar[tuple[str, ...]] = ("ppo",)
+    algorithms: ClassVar[tuple[str, ...]] = ("sac", "ppo")
     versions: ClassVar[dict[str, str]] = {"rsl-rl": version("rsl-rl-lib")}
 
     def __init__(self, make_env: MakeEnv, config: Config) -> None:
         torch.manual_seed(config.seed)
-        self.env = Environments(make_env, config)
-        train_cfg = _ppo(self.env, config)
+        self.algorithm, self.env = config.algorithm, Environments(make_env, config)
+        runner, settings = (OnPolicyRunner, _ppo) if self.algorithm == "ppo" else (OffPolicyRunner, _sac)
+        train_cfg = settings(self.env, config)
         train_cfg["obs_groups"] = {"actor": ["policy"], "critic": ["policy"]}
         train_cfg["algorithm"] |= {"gamma": config.gamma, "use_mixed_precision": config.mixed_precision}
         self.steps_per_iteration = train_cfg["num_steps_per_env"] * self.env.num_envs
-        self.runner = OnPolicyRunner(self.env, config.lend("train_cfg", train_cfg), device=config.device)
+        self.runner = runner(self.env, config.lend("train_cfg", train_cfg), device=config.device)
 
     def learn(self, steps: int) -> None:
         self.runner.learn(math.ceil(steps / self.steps_per_iteration))
@@ -72,8 +73,13 @@ class Agent:
 
     def parameters(self) -> dict[Role, list[torch.Tensor]]:
         alg = self.runner.alg
-        actor = [*alg.actor.mlp.parameters(), *alg.actor.distribution.parameters()]
-        return {"actor": actor, "value": list(alg.critic.parameters())}
+        roles: dict[Any, Any] = {"actor": [*alg.actor.mlp.parameters(), *alg.actor.distribution.parameters()]}
+        if self.algorithm == "ppo":
+            return roles | {"value": list(alg.critic.parameters())}
+        for twin in (0, 1):
+            roles[f"critic{twin + 1}"] = list(alg.critics[twin].parameters())
+            roles[f"target_critic{twin + 1}"] = list(alg.target_critics[twin].parameters())
+        return roles | {"log_alpha": [alg.log_alpha]}
 
     def save(self, folder: Path) -> None:
         self.runner.save(str(folder / "model.pt"))
@@ -106,5 +112,31 @@ def _ppo(env: Environments, config: Config) -> dict[str, Any]:
             "value_loss_coef": config.value_coef,
             "entropy_coef": config.entropy_coef,
             "max_grad_norm": config.max_grad_norm or math.inf,
+        },
+    }
+
+
+def _sac(env: Environments, config: Config) -> dict[str, Any]:
+    bounds = (env.space.low.tolist(), env.space.high.tolist())
+    distribution = {"class_name": "SquashedGaussianDistribution", "action_range": bounds}
+    return {
+        "num_steps_per_env": config.train_every,
+        "actor": _model("MLPModel", config) | {"distribution_cfg": distribution},
+        "critic": _model("QMLPModel", config),
+        "algorithm": {
+            "class_name": "SAC",
+            "critic_loss_type": "mse" if config.critic_head == "scalar" else config.critic_head,
+            "actor_learning_rate": config.learning_rate,
+            "critic_learning_rate": config.critic_learning_rate or config.learning_rate,
+            "alpha_learning_rate": config.learning_rate,
+            "max_grad_norm": config.max_grad_norm,
+            "num_updates": config.gradient_steps,
+            "batch_size": config.batch_size,
+            "num_return_steps": config.n_step,
+            "num_warmup_transitions": min(config.warmup_steps, config.buffer_size),  # rows in the replay
+            "replay_buffer_capacity": config.buffer_size,
+            "tau": config.tau,
+            "init_alpha": config.alpha,
+            "target_entropy": -env.num_actions if config.target_entropy is None else config.target_entropy,
         },
     }

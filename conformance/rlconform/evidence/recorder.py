@@ -112,6 +112,8 @@ class Recorder:
             (GradScaler, "scale", self._scale),
             (torch.distributions.Distribution, "__init__", self._validate),
             (torch.distributions.Distribution, "_validate_sample", self._validate),
+            (torch.inference_mode, "__enter__", self._unheard),
+            (torch.inference_mode, "__exit__", self._unheard),
         ):
             hook = self.guard(wrap(partial(theirs, getattr(owner, name))))
             self._exits.enter_context(patch.object(owner, name, hook))
@@ -403,6 +405,16 @@ class Recorder:
         def untaped(*args: Any, **kwargs: Any) -> None:
             with self._untaped():
                 validate(*args, **kwargs)
+
+        return untaped
+
+    def _unheard(self, switch: Callable[..., None]) -> Callable[..., None]:
+        """Leaving inference mode restores its entry's dispatch keys, which must not be a listener's."""
+
+        def untaped(mode: Any, *exception: Any) -> None:
+            heard = self._tape.listener.is_current or self.tokens.listener.is_current
+            with self._untaped() if heard else nullcontext():
+                switch(mode, *exception)
 
         return untaped
 

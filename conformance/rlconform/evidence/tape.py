@@ -145,7 +145,7 @@ class Tape:
             return self.passes.product(args, result)
         if op.name in operators.NORMALISATIONS:
             self.passes.normalisation(op.name, args, result[0])
-        elif op.name in operators.HIDDEN_LAYERS:
+        elif op.name in operators.HIDDEN_LAYERS and not _is_filter(op, tensors, known):
             self.passes.hidden_layer(op.name, args, result)
         elif op.name == "add" and len(known) == 2 and _takes_bias(known[0], tensors[1], known[1]):
             assert isinstance(known[0], Node)
@@ -211,6 +211,13 @@ class Tape:
 def _alters_observations(known: list[What], given: list[Rows | None]) -> bool:
     """As a normaliser or an augmentation does. The result is data, whatever weights or noise it took."""
     return any(given) and not any(type(what) is Node and any(calls_behind(what)) for what in known)
+
+
+def _is_filter(op: Traits, tensors: list[Tensor], known: list[What]) -> bool:
+    """A convolution of networks' outputs with a constant kernel is arithmetic, such as a discounted sum."""
+    if "convolution" not in op.name or known[1] or isinstance(tensors[1], torch.nn.Parameter):
+        return False
+    return type(known[0]) is Node and any(calls_behind(known[0])) and not tensors[1].requires_grad
 
 
 def _wipes(op: Traits, args: tuple) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode, _push_mode
 
 Operator = Any  # torch._ops.OpOverload
 _Value = TypeVar("_Value")
@@ -37,6 +37,11 @@ class OperatorListener(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         return self._heard(func, args, kwargs or {})
+
+    @property
+    def is_current(self) -> bool:
+        """False while it is off, and from inside `heard`."""
+        return _get_current_dispatch_mode() is self
 
     def switch(self, on: bool) -> None:
         if on and not self.on:
