@@ -6,14 +6,13 @@ Usage: python audit_cleanrl.py RESULTS_FILE
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import msgspec
+from audits import audited, write
 from releases import release
 
 from rlconform.results import End, RunHeader, Status
-from rlconform.results_file import ResultsWriter, read_results
+from rlconform.results_file import ResultsWriter
 
 SETTINGS = Path(__file__).parent / "cleanrl"
 SCRIPTS = {
@@ -32,27 +31,13 @@ def audit(
 ) -> int:
     git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=checkout, capture_output=True, text=True)
     commit = git.stdout.strip() or "unknown"
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "audit.jsonl")
-        options = [
-            "--name",
-            "cleanrl",
-            "--algo",
-            SCRIPTS[script],
-            "--config",
-            SETTINGS.resolve() / settings,
-            "--out",
-            path,
-        ]
-        command = [sys.executable, "-m", "rlconform", "audit", *options, "--", f"cleanrl/{script}"]
-        status = subprocess.run(command, cwd=checkout, env=variables).returncode
-        (results,) = read_results(path)
-    run = results.run
-    versions = {"cleanrl": commit[:8], "commit": commit, **run.versions}
-    note = f"cleanrl/{script}, unmodified, on Gymnasium {run.versions['gymnasium']}."
-    run = msgspec.structs.replace(run, versions=versions, notes=(note, *run.notes))
-    out.write(run, *results.results, *results.fingerprints, *filter(None, [results.end]))
-    return status
+    options: list[str | Path] = ["--name", "cleanrl", "--algo", SCRIPTS[script]]
+    results = audited(
+        [*options, "--config", SETTINGS.resolve() / settings], [f"cleanrl/{script}"], checkout, variables
+    )
+    note = f"cleanrl/{script}, unmodified, on Gymnasium {results.run.versions['gymnasium']}."
+    write(out, results, {"cleanrl": commit[:8], "commit": commit}, note)
+    return results.status
 
 
 def main(out: ResultsWriter) -> int:

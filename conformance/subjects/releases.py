@@ -1,4 +1,4 @@
-"""Runs Python with another release of one package in front of the environment's own."""
+"""Runs Python with another release of some packages in front of the environment's own."""
 
 import os
 import subprocess
@@ -9,10 +9,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def release(pin: str) -> Iterator[dict[str, str]]:
-    """The environment variables under which `pin`, installed without its dependencies, is imported."""
+def release(*pins: str) -> Iterator[dict[str, str]]:
+    """The environment variables under which `pins`, installed without dependencies, are imported."""
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, pin], check=True
+            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, *pins], check=True
         )
         yield {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))}

@@ -1,7 +1,7 @@
 """Group Relative Policy Optimization (Shao et al. 2024, arXiv 2402.03300), and its dialects.
 
-Each method is an advantage for each completion, an objective of each ratio, a KL term, and each token's share.
-Rewards are `(prompts, group)`.
+Each method is an advantage for each completion, an objective of each ratio, a KL term, and each token's
+share. Rewards are `(prompts, group)`.
 """
 
 import copy

@@ -1,6 +1,6 @@
 """A tiny language model, and what GRPO and DPO share: sampling, masks and each token's log-probability.
 
-Tokens run along the last axis, `(rows, tokens)`. Prompts are padded on the left, and completions on the right.
+Tokens run along the last axis, `(rows, tokens)`. Prompts are padded on the left, completions on the right.
 """
 
 from collections.abc import Callable, Sequence

@@ -19,7 +19,7 @@ from rlconform.report.wording import state
 from rlconform.results_file import read_results
 
 SCRIPTS = Path(__file__).parent / "scripts"
-EXAMPLE = Path(__file__).parents[2] / "examples" / "train_sac.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -119,7 +119,9 @@ def source_of():
     """The text of one of the scripts, after each (old, new) edit."""
 
     def source_of(name, *edits):
-        source = (EXAMPLE if name == EXAMPLE.name else SCRIPTS / name).read_text(encoding="utf-8")
+        source = (EXAMPLES / name if name.startswith("train_") else SCRIPTS / name).read_text(
+            encoding="utf-8"
+        )
         for old, new in edits:
             assert source.count(old) == 1, old
             source = source.replace(old, new)

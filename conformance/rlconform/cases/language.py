@@ -77,7 +77,7 @@ def equal_rewards_give_nothing(ref: Subject) -> Answer:
 
 @case("ratio.clip")
 def only_a_gain_is_clipped(ref: Subject) -> Answer:
-    """DAPO's range, 0.8 to 1.28. The slope in ρ is A, unless ρ has left the range the way that A pushes it."""
+    """DAPO's range, 0.8 to 1.28. The slope in ρ is A, unless ρ has left it the way that A pushes."""
     advantage = [2.0, 2.0, 2.0, -3.0, -3.0]
     return Answer(
         ref.gradient(

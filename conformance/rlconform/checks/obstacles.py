@@ -39,7 +39,10 @@ def token_obstacle(language: Language) -> str:
     if language.all_rows:
         return ""
     if log.streams and not all(each.greedy for each in log.streams) and not log.supervised_steps:
-        return f"{len(log.streams):,} completions were sampled and none was trained on. If a filter rejects them, {NO_REWARDS}."
+        return (
+            f"{len(log.streams):,} completions were sampled and none was trained on. "
+            f"If a filter rejects them, {NO_REWARDS}."
+        )
     if log.supervised_steps:
         return (
             f"A language model took {log.supervised_steps:,} steps that only made given tokens likelier. "

@@ -70,7 +70,10 @@ def why_not(terms: Terms, seen: Traits, meant: str | None) -> str:
     elif meant:
         reason = f"it is without {_listed(ALGORITHMS[meant].at_least - seen, 'or')}"
     elif "tokens" in seen:
-        reason = f"a language model is trained, but not on {_listed(frozenset(['completions', 'preferences']), 'or')}"
+        reason = (
+            "a language model is trained, "
+            f"but not on {_listed(frozenset(['completions', 'preferences']), 'or')}"
+        )
     else:
         reason = (
             "networks are trained, "

@@ -74,7 +74,6 @@ class Recorder:
         self._tape = Tape(self.recording.weights, self.recording.log.catalogue, self._called, self.guard)
         self._tracer = Tracer(self.recording.computations, self._untaped, self.guard)
         self.tokens = TokenWatch(self.recording, self._tape.clock, self.guard, seed)
-        self.tokens.on_hopeless = self._finish
         self._embeds = False
         self._loss_scale = 1.0
         self._budget = budget or Budget()
@@ -321,6 +320,8 @@ class Recorder:
                 self._leave_dropout_off("dropout", "p", 1, 0.5)
                 self._leave_dropout_off("scaled_dot_product_attention", "dropout_p", 4, 0.0)
                 self._listen()
+            if self._follows_tokens and self._watching and self.tokens.hopeless:
+                self._finish()
             return embed(*args, **kwargs)
 
         return watched

@@ -127,7 +127,10 @@ class Recording:
 
     @property
     def of_language_model(self) -> bool:
-        return self.log.action_space is None and bool(self.tokens.passes or self.tokens.streams)
+        tokens = self.tokens
+        return self.log.action_space is None and bool(
+            tokens.passes or tokens.streams or tokens.supervised_steps
+        )
 
     def forget_training(self) -> None:
         self.backwards, self.optimiser_steps, self.clips, self.moments = [], [], [], Moments()

@@ -116,8 +116,8 @@ def place_of_outer_call() -> Place:
     """Where the outermost of the modules that are now running was called."""
     frame = outside = inspect.currentframe()
     while frame is not None:
-        frame, is_call = frame.f_back, frame.f_code.co_name == "_call_impl"
-        outside = frame if is_call else outside
+        outside = frame.f_back if frame.f_code.co_name == "_call_impl" else outside
+        frame = frame.f_back
     return _place_of(_subject_lines(start=outside))
 
 

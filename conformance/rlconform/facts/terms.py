@@ -45,7 +45,7 @@ class Terms:
 
     @cached_property
     def language(self) -> Language:
-        """A language model's loss is not taped, since a fused head has no outputs. It is read at its tokens."""
+        """A fused head has no outputs to tape, so a language model's loss is read at its tokens."""
         return Language(self.run.recording)
 
     def _ratios(self, meant: bool) -> dict[Backward, Likelihood]:

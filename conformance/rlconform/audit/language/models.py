@@ -143,7 +143,7 @@ def _tiny(cls: Any, name: Any, config: Any, options: dict[str, Any], seed: int) 
 
 
 def _make_brief(model: Any) -> None:
-    """Leave a dozen tokens likely, and the stop tokens after those: completions are then short, and not empty."""
+    """Leave a dozen tokens likely, and a stop after those, so that completions are short and not empty."""
     words, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     stops, likely = _stops_and_likely(model, len(head))
     words[:, :2] = torch.tensor([_STEADY, -_STEADY])
@@ -162,7 +162,7 @@ def _make_brief(model: Any) -> None:
 def _stops_and_likely(model: Any, vocabulary: int) -> tuple[list[int], list[int]]:
     configs = (model.generation_config, model.config.get_text_config())
     named = {
-        kind: {token for each in configs for token in np.ravel(getattr(each, kind, None)).tolist()} - {None}
+        kind: {token for each in configs for token in np.ravel([getattr(each, kind, None)]).tolist()} - {None}
         for kind in ("eos_token_id", "pad_token_id", "bos_token_id")
     }
     # Special tokens, bytes and unused rows lie at either end of a vocabulary.

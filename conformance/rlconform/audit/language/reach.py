@@ -1,6 +1,7 @@
 """Ends a run, with the setting to change, where it turns to something that an audit cannot follow."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch.distributed
@@ -64,17 +65,15 @@ def refuse_what_is_out_of_reach(patches: Patches, refuse: Callable[[str], None])
             )
             raise
 
-    def guard(module: Any, names: tuple[str, ...], reason: str) -> None:
+    def guard(names: tuple[str, ...], reason: str, module: Any) -> None:
         for name in names:
-            start = getattr(module, name, None)
-            patches.wrap(
-                *((start, "__init__") if isinstance(start, type) else (module, name)), refusing(reason)
-            )
+            if isinstance(start := getattr(module, name, None), type):
+                patches.wrap(start, "__init__", refusing(reason))
+            else:
+                patches.wrap(module, name, refusing(reason))
 
     for package, (names, reason) in _PACKAGES.items():
-        patches.when_imported(
-            package, lambda module, names=names, reason=reason: guard(module, names, reason)
-        )  # type: ignore[misc]
+        patches.when_imported(package, partial(guard, names, reason))
     patches.wrap(torch.distributed, "init_process_group", join)
     patches.when_imported(
         "transformers.training_args",

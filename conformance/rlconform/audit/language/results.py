@@ -57,8 +57,8 @@ def with_column(result: Any, key: Key, numbers: list[float]) -> Any:
         part = with_column(result[key], None, numbers)
         if not isinstance(result, tuple):
             result[key] = part
-        elif part is not result[key]:
-            parts = [*result[:key], part, *result[key + 1 :]]  # type: ignore[misc, operator]
+        elif isinstance(key, int) and part is not result[key]:
+            parts = [*result[:key], part, *result[key + 1 :]]
             return getattr(result, "_make", tuple)(parts)
     elif isinstance(result, Tensor):
         result.copy_(result.new_tensor(numbers).view(result.shape))

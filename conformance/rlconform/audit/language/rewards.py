@@ -1,7 +1,7 @@
 """Finds the functions that score completions, and gives rewards that differ where theirs do not.
 
-A random model earns the same everywhere, so every advantage would be 0. A function is known by what it is given
-and returns. Its values are replaced only while they are nearly all equal, and then by two that it could give.
+A random model earns the same everywhere, so every advantage would be 0. A function is known by what it is
+given and returns. Its values are replaced only while they are nearly all equal, by two that it could give.
 """
 
 import inspect
@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from rlconform.audit.language import results
@@ -28,7 +27,7 @@ from rlconform.evidence.tokens.completions import Completion
 from rlconform.evidence.tokens.log import Score, Stream
 from rlconform.own_errors import theirs
 
-_FEWEST_VALUES = 3  # that show a function to be flat
+_FEWEST_VALUES = 3  # zeros that show a function to be flat; another value must come three times as often
 _FLAT = 0.8  # the share of them that are one value
 _GREATEST = 10.0  # of the constants that may be a function's best reward
 _EVEN_EVERY = 6  # groups; all of such a one earn the best, to show what equal rewards do
@@ -41,6 +40,7 @@ class _Function:
     scored: set[Stream] = field(default_factory=set)
     latest: Completion | None = None
     texts: set[str] = field(default_factory=set)
+    backwards: int = 0  # passes, when it was last called
     confirmed: bool = False  # it was given a completion's own text or tokens
     intercepted: bool = False
 
@@ -88,9 +88,8 @@ class Rewards:
 
     def _note_decoding(self, frame: FrameType, text: str) -> None:
         for given in _arguments(frame):
-            if isinstance(given, list | tuple | Tensor | np.ndarray):
-                if (tokens := tokens_in(given)) is not None:
-                    self._texts.decoded(tokens, text)
+            if (tokens := tokens_in(given)) is not None:
+                self._texts.decoded(tokens, text)
 
     def _call(self, original: FunctionType, args: tuple, kwargs: dict[str, Any]) -> Any:
         value = theirs(original, *args, **kwargs)
@@ -121,7 +120,7 @@ class Rewards:
     def _rows(
         self, code: CodeType, given: list[Any], count: int, value: Any, named: bool
     ) -> tuple[list[Completion], list[list[Any]], bool] | None:
-        """The completions that a call was about, its arguments for each, and whether only their order says so."""
+        """A call's completions, its other arguments for each, and whether only their order tells them."""
         by_row = [
             list(each) for each in given if isinstance(each, list | tuple | Tensor) and _length(each) == count
         ]
@@ -143,8 +142,8 @@ class Rewards:
         if any(isinstance(each, Tensor) and each.is_floating_point() for each in given) and not named:
             return None  # it works on logits or on rewards
         function = self._functions.get(code, _Function())
-        if all(each.stream in function.scored for each in self._texts.latest.all):
-            function.scored, function.latest = set(), None  # it scores them again for another epoch
+        if function.backwards != (backwards := len(self._recorder.recording.backwards)):
+            function.scored, function.latest, function.backwards = set(), None, backwards  # another epoch
         guesses = self._guesses(function, count)
         for rows in sorted(by_row, key=lambda rows: not tokens_in(rows[0])):
             found = self._texts.identify(rows, guesses, function.scored)
@@ -160,7 +159,7 @@ class Rewards:
         return None
 
     def _guesses(self, function: _Function, count: int) -> list[list[Completion]]:
-        """The completions after the last that it scored, and the latest."""
+        """The completions after the last that it scored, the latest, and those before the last."""
         sampled = self._texts.latest.all
         streams = [each.stream for each in sampled]
         start = (
@@ -168,7 +167,10 @@ class Rewards:
             if function.latest and function.latest.stream in streams
             else 0
         )
-        spans = (sampled[start : start + count], sampled[-count:])
+        spans = [sampled[start : start + count], sampled[-count:]]
+        spans.append(sampled[max(start - 1 - count, 0) : max(start - 1, 0)])
+        if count > 1 and not start:  # an evaluation may have come first
+            spans.reverse()
         return [
             span
             for span in spans
@@ -197,7 +199,8 @@ class Rewards:
         values = self._two_values(code, function.own[key]) if changeable and function.confirmed else None
         if values and (function.own[key].most_common(1)[0][0] <= 0 or code not in self._samplers):
             self._note(
-                f"A random model earns the same from `{code.co_name}` nearly everywhere, so its results were replaced."
+                f"A random model earns the same from `{code.co_name}` nearly everywhere, "
+                "so its results were replaced."
             )
             value = results.with_column(
                 value,
@@ -212,23 +215,28 @@ class Rewards:
             self._log.scores.append(
                 Score(f"{name} at {place.line}", place, completion.stream, number, context, by_order, outer)
             )
-        self._callers |= set(_running()) - {code}
+        if function.confirmed:
+            self._callers |= set(_running()) - {code}
         return value
 
     @staticmethod
     def _two_values(code: CodeType, own: Counter[float]) -> tuple[float, float] | None:
-        """What a failure earns, and a success: a filter of groups that are all right or all wrong knows both."""
+        """What a failure earns, and a success. A filter of even groups may know just these two."""
         ((usual, count),) = own.most_common(1) or [(math.inf, 0)]
-        if own.total() < _FEWEST_VALUES or count < _FLAT * own.total() or usual > 1:
+        if (
+            own.total() < _FEWEST_VALUES * (1 if usual == 0 else 3)
+            or count < _FLAT * own.total()
+            or usual > 1
+        ):
             return None
         constants = [each for each in code.co_consts if type(each) is float and 0.5 <= each <= _GREATEST]
         best = max([*(constants or [1.0]), *own])
         return (usual, best) if best > usual else (0.0, usual)
 
     def _succeeds(self, completion: Completion) -> bool:
-        """The same for equal completions, which no trained row could tell apart."""
+        """The same for equal completions, which neither a trained row nor a call can tell apart."""
         group = self._groups.setdefault((completion.round, completion.prompt), len(self._groups))
-        luck = random.Random(repr((completion.prompt, completion.tokens))).random()
+        luck = random.Random(repr(completion.tokens)).random()
         return group % _EVEN_EVERY == 2 or luck < 0.5
 
 

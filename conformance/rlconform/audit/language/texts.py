@@ -1,4 +1,4 @@
-"""Tells which completions a function was given: by their tokens, or by the texts that those were decoded to."""
+"""Tells which completions a function was given: by their tokens, or by the texts decoded from those."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -38,9 +38,8 @@ class Texts:
         self._texts: dict[str, str] = {}
 
     def decoded(self, tokens: list[int], text: str) -> None:
-        key = spelt(tokens)
-        self._decoded[key] = min(self._decoded.get(key, text), text, key=len)
-        self._texts = {}
+        """The last to return counts: a decoder's helpers are given the tokens too."""
+        self._decoded[spelt(tokens)], self._texts = text, {}
 
     @property
     def latest(self) -> Completions:
@@ -94,7 +93,7 @@ class Texts:
     def _is_exactly(self, completion: Completion, given: Any) -> bool:
         if tokens := tokens_in(given):
             return self._bare(spelt(tokens)) == self._bare(spelt(completion.tokens))
-        return self.text_of(completion) in map(str.strip, strings_in(given))
+        return self.text_of(completion) in [text.strip() for text in strings_in(given)]
 
     def _is_in(self, completion: Completion, given: Any) -> bool:
         if self.shown(completion, given) is None:

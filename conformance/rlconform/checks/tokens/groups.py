@@ -4,7 +4,7 @@ import numpy as np
 
 from rlconform.checks.compare import count_of
 from rlconform.checks.engine import check
-from rlconform.checks.notes import Notes, dialect, failed, measured, passed, unexplained
+from rlconform.checks.notes import Notes, dialect, failed, measured, passed, unchecked, unexplained
 from rlconform.checks.tokens.loss import stepped_uphill
 from rlconform.checks.tokens.scoring import FOUNDATIONS
 from rlconform.facts import Facts, NotSeen
@@ -48,7 +48,10 @@ def baseline(facts: Facts) -> Notes:
     language = facts.language
     groups, at = language.groups, _advantages_at(language)
     if groups.astray == "group.baseline":
-        message = "the completions' weights are not their rewards less a listed baseline, or the reward has a part that was not seen"
+        message = (
+            "the completions' weights are not their rewards less a listed baseline, "
+            "or the reward has a part that was not seen"
+        )
         yield unexplained(message, at)
     advantage, size = groups.formula.advantage, groups.rewards.group_size
     yield measured("group_size", size)
@@ -67,7 +70,10 @@ def baseline(facts: Facts) -> Notes:
     elif advantage.baseline == "none":
         yield failed("no baseline is subtracted from the rewards", at=at, advisory=not facts.options)
     elif advantage.baseline == "batch" and size > 1:
-        message = f"each prompt has {size} completions, and the baseline is the mean over all prompts, as in REINFORCE++"
+        message = (
+            f"each prompt has {size} completions, and the baseline is the mean over all prompts, "
+            "as in REINFORCE++"
+        )
         yield failed(message, "a mean over the batch, and not over the group", at, advisory=not facts.options)
     elif groups.formula.size_is_rewards and size > 1:
         yield passed("each advantage is the reward less the mean of its group, or of the rest of it")
@@ -133,7 +139,8 @@ def degenerate(facts: Facts) -> Notes:
     if rows.any():
         if (wrong := rows & (groups.beside_kl > GUESS * groups.weights.greatest[~rows].mean())).any():
             yield failed(
-                f"{count_of(wrong, rows)} completions have an advantage, though their group's rewards are equal",
+                f"{count_of(wrong, rows)} completions have an advantage, "
+                "though their group's rewards are equal",
                 at=at,
             )
         yield passed(f"{rows.sum()} completions in groups of equal rewards have no advantage")

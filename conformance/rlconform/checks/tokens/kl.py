@@ -114,7 +114,8 @@ def reference(facts: Facts) -> Notes:
     if (wrong := first & ~(np.abs(seen - due) <= SAME_LOG_PROB)).any():
         same = scoring.passes[0].state == weights.uses[0].row.source.state
         yield failed(
-            f"before any update, the reference scores {count_of(wrong, first)} tokens otherwise than the policy; {example(wrong, due, seen)}",
+            f"before any update, the reference scores {count_of(wrong, first)} tokens otherwise "
+            f"than the policy; {example(wrong, due, seen)}",
             "another attention mask, or other positions"
             if same
             else "a reference that is not a copy of the policy",
@@ -125,5 +126,6 @@ def reference(facts: Facts) -> Notes:
         raise NotSeen("the policy was not seen both at its first weights and away from them")
     else:
         yield passed(
-            f"it starts equal to the policy, and {'is reset now and then' if scoring.moves else 'stays as it is'}"
+            "it starts equal to the policy, "
+            f"and {'is reset now and then' if scoring.moves else 'stays as it is'}"
         )

@@ -1,6 +1,7 @@
 """mask.*: whether exactly the completions' own tokens are trained."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -88,8 +89,12 @@ def complete(facts: Facts) -> Notes:
             f"{count_of(masks.dropped, masks.judged)} sampled tokens have no gradient, in rows that have one"
         )
         fault = _DROPPED.get(masks.kind.partition(" ")[0], "")
-        # Of several stop tokens, a trained model may never write the one that pads.
-        yield failed(message, fault, language.loss_at, advisory=masks.kind.startswith("stop "))
+        # Of several stop tokens, a trained model may only ever write the one that ends a turn of its prompts.
+        in_prompts = {token for use in language.uses for token in use.completion.prompt}
+        spare = masks.kind.startswith("stop ") and in_prompts.isdisjoint(
+            language.weights.labels[masks.dropped]
+        )
+        yield failed(message, fault, language.loss_at, advisory=spare)
     elif masks.dropped.any():
         yield dialect("trained-tokens", "high-entropy")
         yield passed(
@@ -143,7 +148,7 @@ def _whole_pairs(language: Language) -> Notes:
     yield passed(f"both completions of {len(pairs)} pairs are trained from where they part to their end")
 
 
-def _each_has_one_left(uses: list[Use]) -> bool:
+def _each_has_one_left(uses: Sequence[Use]) -> bool:
     """Padding to a multiple would leave more in some batches."""
     least: dict[object, int] = {}
     for use in uses:
@@ -151,7 +156,7 @@ def _each_has_one_left(uses: list[Use]) -> bool:
     return set(least.values()) == {1}
 
 
-def _each_lacks_an_end(uses: list[Use]) -> bool:
+def _each_lacks_an_end(uses: Sequence[Use]) -> bool:
     """A limit on the length would cut some batches, and all of those at one width."""
     ends = Counter(use.labels[-1] for use in uses if _after(use))
     cut = {use.row.source for use in uses if use.labels[-1] not in ends}

@@ -1,9 +1,6 @@
 """ratio.*: what makes up for weights that have moved since they sampled."""
 
-from collections import defaultdict
-
 import numpy as np
-import torch
 
 from rlconform.checks.compare import count_of, number
 from rlconform.checks.engine import check
@@ -22,7 +19,7 @@ from rlconform.facts import Facts
 from rlconform.facts.clipping import NO_CLIP
 from rlconform.facts.tokens.formula import Formula
 from rlconform.facts.tokens.language import Language
-from rlconform.facts.tolerances import SETTING, close
+from rlconform.facts.tolerances import close
 
 _LIVE = "an old log-probability that is not detached"
 
@@ -30,12 +27,7 @@ _LIVE = "an old log-probability that is not detached"
 @check("ratio.old", after=(*FOUNDATIONS, "token.temperature"))
 def old(facts: Facts) -> Notes:
     language = facts.language
-    rewards = language.rewards
-    differing = any(
-        (rewards.by_prompt.each(np.ptp, each)[rewards.of_use] > 0).sum() > rewards.group_size
-        for each in rewards.totals
-    )
-    if (differing and not language.has_gradient and not language.lost) or _cancels(language):
+    if _is_inert(language):
         yield failed(
             "no token has a gradient, though the rewards in its group differ", _LIVE, language.loss_at
         )
@@ -54,7 +46,8 @@ def old(facts: Facts) -> Notes:
     elif (stale := stale & (np.abs(groups.formula.advantage.values) > 0)).any():
         has_clip = "clip" in language.log.places and any(0.5 < limit < 1 for limit in language.log.limits)
         yield failed(
-            f"{count_of(stale)} completions are trained after the weights have moved, as if their ratio were 1",
+            f"{count_of(stale)} completions are trained after the weights have moved, "
+            "as if their ratio were 1",
             {"ℓ_old that is computed anew, or is ℓ detached": has_clip},
             language.place_of("clip", "Clipped"),
             advisory=not has_clip,  # a plain policy gradient over a few minibatches
@@ -63,16 +56,15 @@ def old(facts: Facts) -> Notes:
         yield passed("every completion is trained once, at the weights that sampled it")
 
 
-def _cancels(language: Language) -> bool:
-    """Two passes over one completion pull it equally, each its own way."""
-    gradients = defaultdict(list)
-    for use in language.uses:
-        if use.fresh and use.gradient.any():
-            gradients[use.row.backward, use.completion].append(use.gradient)
-    twice = [each for each in gradients.values() if len({len(one) for one in each}) == 1 < len(each)]
-    return 2 * sum(bool(torch.stack(each).sum(0).norm() < SETTING * each[0].norm()) for each in twice) > len(
-        gradients
-    )
+def _is_inert(language: Language) -> bool:
+    """At the first step that has rewards which differ, where a KL term has yet to pull."""
+    rewards, uses = language.rewards, language.matching.uses
+    spreads = [rewards.by_prompt.each(np.ptp, each)[rewards.of_use] > 0 for each in rewards.totals]
+    differing = [use for use, *differs in zip(uses, *spreads, strict=True) if differs and all(differs)]
+    first = [use for use in differing if use.row.step == differing[0].row.step]
+    if not language.has_gradient:
+        return len(differing) > rewards.group_size and not language.lost
+    return len(first) > rewards.group_size and not any(use.gradient.any() for use in first)
 
 
 @check("ratio.clip", after=(*FOUNDATIONS, "ratio.old", "kl.gradient", "token.temperature"))

@@ -1,4 +1,4 @@
-"""token.*: whether the loss is about the tokens that were sampled, under the distribution that they came from."""
+"""token.*: whether the loss is about the sampled tokens, under the distribution that they came from."""
 
 from contextlib import suppress
 
@@ -21,7 +21,8 @@ def sampled(facts: Facts) -> Notes:
     sources = {use.row.source for use in found.uses}
     if found.altered:
         yield failed(
-            f"in {len(found.altered)} of {len(trained)} trained rows, other tokens follow the prompt than were sampled",
+            f"in {len(found.altered)} of {len(trained)} trained rows, "
+            "other tokens follow the prompt than were sampled",
             at=found.altered[0].source.place.located("Scored"),
         )
     elif unknown := [row for row in found.unknown if row.source in sources or not sources]:
@@ -43,7 +44,8 @@ def alignment(facts: Facts) -> Notes:
     objective = language.objective
     if objective is None:
         yield unexplained(
-            "the loss's gradient is not that of the log-probability of any token of its row, with or without an entropy",
+            "the loss's gradient is not that of the log-probability of any token of its row, "
+            "with or without an entropy",
             language.loss_at,
         )
     elif objective.shift != 1:
@@ -97,7 +99,8 @@ def context(facts: Facts) -> Notes:
                 ]
             )
             yield failed(
-                f"at unchanged weights, {count_of(wrong, among)} tokens are scored otherwise than they were sampled; {example(wrong, due, seen)}",
+                f"at unchanged weights, {count_of(wrong, among)} tokens are scored otherwise than "
+                f"they were sampled; {example(wrong, due, seen)}",
                 {
                     "padding on the left that is attended to, or that shifts the positions": padded[
                         weights.of
@@ -132,7 +135,8 @@ def temperature(facts: Facts) -> Notes:
     trained = language.weights.objective.temperature
     if not close(trained, sampler.temperature):
         yield failed(
-            f"tokens are sampled at a temperature of {number(sampler.temperature)}, and trained at {number(trained)}",
+            f"tokens are sampled at a temperature of {number(sampler.temperature)}, "
+            f"and trained at {number(trained)}",
             {
                 "leaving the temperature out of ℓ": close(trained, 1),
                 "multiplying the logits by it": close(trained * sampler.temperature, 1),
@@ -149,7 +153,10 @@ def temperature(facts: Facts) -> Notes:
                 ("the reference", terms.penalty.reference),
             ):
                 if source and not close(source.temperature, trained):
-                    message = f"{name} is scored at a temperature of {number(source.temperature)}, and the policy at {number(trained)}"
+                    message = (
+                        f"{name} is scored at a temperature of {number(source.temperature)}, "
+                        f"and the policy at {number(trained)}"
+                    )
                     yield failed(message, at=source.scoring.passes[0].place.located("Scored"))
     yield passed(f"tokens are sampled and scored at {number(trained)}")
 
@@ -184,7 +191,10 @@ def dropout(facts: Facts) -> Notes:
     with suppress(NotSeen):
         passes += [each for scoring in language.scorings for each in scoring.passes]
     if noisy := next((each for each in passes if each.dropout), None):
-        message = "dropout is on, so two passes over the same tokens differ; the other clauses were judged without it"
+        message = (
+            "dropout is on, so two passes over the same tokens differ; "
+            "the other clauses were judged without it"
+        )
         yield failed(message, at=noisy.place.located("Network called"))
     else:
         yield passed(f"none of {len(set(passes))} passes has dropout")

@@ -1,7 +1,7 @@
 """Moves a language model's weights at random, in a run that is thrown away.
 
-At a learning rate of 1e-6 no ratio reaches its clip and the policy stays its reference for hours. After a jolt
-the same code meets what it will meet late in training.
+At a learning rate of 1e-6 no ratio reaches its clip and the policy stays its reference for hours. After a
+jolt the same code meets what it will meet late in training.
 """
 
 from collections.abc import Iterable
@@ -60,5 +60,5 @@ class Jolts:
 
 
 def is_jolted(round: int) -> bool:
-    """Between its sampling and its training, so that code which trains on a rollout once meets its clip too."""
+    """Between its sampling and its training, so that code which trains on it once meets its clip too."""
     return round % 2 == 1

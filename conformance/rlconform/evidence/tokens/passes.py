@@ -36,7 +36,7 @@ class _Open:
     dropout: bool = False
     valued: bool = False  # it ends in a trainable layer with one output
     head: Weight | None = None
-    logits: tuple[int, float] = (0, 0.0)  # how many the head gave, and the first
+    logits: tuple[int, Tensor] | None = None  # how many the head gave, and the state that the first is of
     found: Pass | None = None
 
 
@@ -98,8 +98,9 @@ class Passes:
     def bent(self, given: Tensor) -> None:
         """tanh, which straight after a head is a soft cap on its logits."""
         current = self._open
-        if current and current.found and not current.found.head.cap and given.numel() == current.logits[0]:
-            current.found.head.cap = current.logits[1] / float(given.flatten()[0])
+        if current and current.found and current.logits and given.numel() == current.logits[0]:
+            head, state, current.logits = current.found.head, current.logits[1], None
+            head.cap = float(head.logits(state, slice(1))) / float(given.flatten()[0])
 
     def multiplied(self, left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor) -> None:
         current, weight = self._open, self._weights.find(right)
@@ -115,7 +116,7 @@ class Passes:
             return
         current.head, current.valued = weight, False
         self._models |= current.network
-        current.logits = result.numel(), float(result.flatten()[0])
+        current.logits = result.numel(), _by_row(left.reshape(-1, width)[:1], 1)[0]
         current.found = found = Pass(
             time=next(self._clock),
             place=current.place,

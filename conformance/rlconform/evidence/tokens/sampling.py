@@ -43,7 +43,7 @@ class Sampling:
     def picked(
         self, source: Pass, chances: Tensor | None, chosen: Tensor, place: Place, greedy: bool
     ) -> None:
-        """`chosen` indexes each row of `chances`, which may be sorted or cut; without them, the vocabulary."""
+        """`chosen` indexes each row of `chances`, which may be sorted or cut, or else the vocabulary."""
         rows = self._rows(source, chosen.numel())
         picks = None if rows is None else self._read(source, rows, chances, chosen.flatten().cpu())
         if rows is None or picks is None:

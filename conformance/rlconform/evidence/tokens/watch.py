@@ -35,7 +35,6 @@ class TokenWatch:
         self.listener = OperatorListener(guard(self._hear))
         self.budget = TokenBudget(self._log)
         self.on_pause: Callable[[bool], None] = lambda _: None
-        self.on_hopeless: Callable[[], None] = lambda: None
         self.diverged = False
         self._passes = Passes(recording.weights, clock, guard(self._gradient_at))
         self._sampling = Sampling(self._log)
@@ -69,6 +68,10 @@ class TokenWatch:
     def in_other_network(self) -> bool:
         """The latest pass had no head, as a reward model's has not."""
         return self._passes.is_headless
+
+    @property
+    def hopeless(self) -> bool:
+        return self.budget.hopeless(self._sampling.round)
 
     @property
     def found_a_model(self) -> bool:
@@ -163,8 +166,6 @@ class TokenWatch:
         if self._passes.begins_with(table):
             self.close()
             self.on_pause(not self._passes.is_of_model(table))
-            if self.budget.hopeless(self._sampling.round):
-                self.on_hopeless()
             self._jolt_before_training()
         self._passes.embedded(table, tokens)
 
@@ -195,16 +196,16 @@ class TokenWatch:
             else:
                 self._greedy = result, current_place()
         else:
-            self._note(name, args)
+            self._note(name, args, latest.differentiable)
 
-    def _note(self, name: str, args: tuple) -> None:
+    def _note(self, name: str, args: tuple, in_loss: bool = False) -> None:
         """The limits that a loss may clip at, and lines for the report."""
         log, given = self._log, next(tensors_in(args), None)
         if given is None or not given.is_floating_point():
             return
         if name in _DEVIATIONS and not given.requires_grad:
             log.places.setdefault("deviation", current_place())
-        elif name in _LIMITING and (given.requires_grad or self._passes.latest.differentiable):
+        elif name in _LIMITING and (given.requires_grad or in_loss):
             limits = [float(each) for each in args[1:3] if isinstance(each, int | float)]
             limits = [each for each in limits if name != "mul" or (each > 0.5 and each != 1)]
             if len(log.limits) < _MOST_LIMITS:

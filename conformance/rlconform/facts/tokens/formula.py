@@ -18,7 +18,6 @@ from rlconform.facts.tokens.weights import TokenWeights
 from rlconform.facts.tolerances import SETTING, close
 
 _FEWEST_ROWS = 6  # beside two unknowns, and the choice among the forms
-_NO_KL = 1e-7  # a coefficient
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +126,7 @@ class Search:
         for terms, sums in self.terms(rows) if advantages else ():
             if found and found.faults <= terms.faults + 0.3:
                 break
-            fitting = list(_formulas(terms, sums, advantages, shares, None))
+            fitting = _formulas(terms, sums, advantages, shares, None)
             if not (fitting or found or terms.faults) and terms.penalty.reference:
                 listed = [share for share in shares if not share.fault or share.advisory]
                 fitting = [each for own in listed for each in _formulas(terms, sums, advantages, listed, own)]
@@ -137,19 +136,23 @@ class Search:
 
 def _formulas(
     terms: Terms, sums: Sums, advantages: Sequence[Advantage], shares: Sequence[Share], kl_share: Share | None
-) -> Iterator[Formula]:
-    of_rows, of_shares = (
-        np.array([each.values for each in advantages]),
-        np.array([each.values for each in shares]),
-    )
+) -> list[Formula]:
+    of_shares = np.array([each.values for each in shares])
     of_kl = of_shares if kl_share is None else np.broadcast_to(kl_share.values, of_shares.shape)
-    informed = (sums.count > 0) & (sums.ww > 0)
-    for row, column, scale, kl_coef, _ in sums.fits(of_rows, of_shares, of_kl):
-        advantage, share = advantages[row], shares[column]
-        judged = np.isfinite(advantage.values) | advantage.even
-        enough = (informed & np.isfinite(advantage.values)).sum() >= _FEWEST_ROWS and 2 * (
-            judged & informed
-        ).sum() >= informed.sum()
-        has_kl = terms.penalty.reference is None or abs(kl_coef / scale) > _NO_KL
-        if enough and has_kl and (not share.exact or (close(scale, 1) and advantage.scale != "none")):
-            yield Formula(terms, advantage, share, kl_share or share, scale, kl_coef / scale)
+    informed = (sums.tokens > 0) & (sums.ww > 0)
+    found: list[Formula] = []
+    # Groups of equal rewards are left out at need, since they have a clause of their own.
+    for of_even in (0.0, np.nan):
+        tried = [each for each in advantages if of_even == 0 or (each.even.any() and not each.faults)]
+        of_rows = np.array([np.where(each.even, of_even, each.values) for each in tried])
+        for fit in sums.fits(of_rows, of_shares, of_kl) if tried and not found else ():
+            advantage, share = tried[fit.advantage], shares[fit.share]
+            known = informed & np.isfinite(advantage.values)
+            enough = (
+                known.sum() >= _FEWEST_ROWS
+                and 2 * (known | informed & advantage.even).sum() >= informed.sum()
+            )
+            sized = not share.exact or (close(fit.x, 1) and advantage.scale != "none")
+            if enough and sized and (fit.y or terms.penalty.reference is None):
+                found.append(Formula(terms, advantage, share, kl_share or share, fit.x, fit.y / fit.x))
+    return found

@@ -194,7 +194,7 @@ class GroupLearner:
         return False
 
     def _mixtures(self) -> Iterator[tuple[np.ndarray, float]]:
-        """Rewards that are weighted sums: of the functions' results, the length, and the KL to the reference."""
+        """Rewards that are weighted sums of the functions' results, the length and the KL, with its β."""
         rewards, weights = self.rewards, self.weights
         columns = [np.nan_to_num(each) for each in rewards.columns.values() if rewards.differs(each).any()]
         if self._pulls is None or not columns:
@@ -230,7 +230,7 @@ def _is_even(keys: Sequence[object], seen: np.ndarray, due: np.ndarray) -> bool:
 
 
 def _mix_of(table: np.ndarray, rewards: Rewards, advantages: np.ndarray) -> np.ndarray | None:
-    """The weights of the columns under which each group's centred rewards are a multiple of its advantages."""
+    """The columns' weights, under which each group's centred rewards are a multiple of its advantages."""
     groups = (rewards.by_prompt if rewards.group_size > 1 else rewards.batch).of[rewards.of_use]
     of_uses = table[rewards.of_use]
     known = np.isfinite(advantages) & np.isfinite(of_uses).all(1)

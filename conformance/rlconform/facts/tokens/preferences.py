@@ -7,18 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import dropwhile, product
-from os.path import commonprefix
 
 import numpy as np
 from torch import Tensor
 
-from rlconform.evidence.tokens.log import spelt
 from rlconform.facts.fitting import lowest_point
 from rlconform.facts.gaps import NotSeen
 from rlconform.facts.oracle import expected, expected_slope
 from rlconform.facts.tokens.logits import label_of
 from rlconform.facts.tokens.scorings import Scoring
-from rlconform.facts.tokens.uses import Row, Use
+from rlconform.facts.tokens.uses import Row, Use, in_common
 from rlconform.facts.tokens.weights import TokenWeights
 from rlconform.facts.tolerances import SETTING
 from rlreference import dpo
@@ -56,7 +54,7 @@ def trained_spans(rows: Sequence[Row]) -> Iterator[Use]:
 
 
 def shared_start(one: Use, other: Use) -> int:
-    return len(commonprefix([spelt(use.context + use.labels) for use in (one, other)]))
+    return in_common(one.context + one.labels, other.context + other.labels)
 
 
 @dataclass(frozen=True)
@@ -175,11 +173,12 @@ def _fitting(margin: np.ndarray, pull: np.ndarray, rounding: float) -> tuple[str
             slope = slope + smoothing * change
         return float(np.abs(abs(size) * slope - pull).max() / np.abs(pull).max()), smoothing, size
 
+    def misfit_at(loss: Loss, free: str, log_beta: float) -> float:
+        return fit(loss, free, np.exp(log_beta))[0]
+
     found = []
     for form, loss, free in _FORMS:
-        beta = float(
-            np.exp(lowest_point(lambda x, loss=loss, free=free: fit(loss, free, np.exp(x))[0], -7, 3))
-        )  # type: ignore[misc]
+        beta = float(np.exp(lowest_point(partial(misfit_at, loss, free), -7, 3)))
         misfit, smoothing, size = fit(loss, free, beta)
         if misfit <= _WEIGHT + beta * rounding:
             if not free:

@@ -71,6 +71,7 @@ class Rewards:
         ]
         self._numbers = {each.stream: number for number, each in enumerate(self.completions)}
         self.scores = [score for score in scores if score.stream in self._numbers]
+        self._sure = {score.source for score in self.scores if not score.by_order}
         twins = _numbered([(each.round, each.prompt, each.tokens) for each in self.completions])
         self.twins = Grouping(twins)  # no row tells which of two equal completions it is
         self.of_use = np.array([self._numbers[use.completion.stream] for use in uses])
@@ -91,7 +92,8 @@ class Rewards:
     def totals(self) -> list[np.ndarray]:
         """What the reward may be: the sum of the functions, or one of them."""
         outer, summed = {score.source for score in self.scores if score.outer}, []
-        for wanted in (self.columns.keys() - outer, outer):
+        every = self.columns.keys()
+        for wanted in (every & self._sure - outer, every & self._sure & outer, every - outer):
             parts = np.array([column for name, column in self.columns.items() if name in wanted])
             summed += [np.where(np.isnan(parts).all(0), np.nan, np.nansum(parts, 0))] if wanted else []
         return [
@@ -148,13 +150,21 @@ class Rewards:
             )
         return list(distinct.values())
 
-    def advantages(self, reward: np.ndarray, kl_coef: float = 0.0) -> list[Advantage]:
+    def advantages(self, reward: np.ndarray, kl_coef: float | None = None) -> list[Advantage]:
+        """`kl_coef` is given for a fitted sum. Its size is not known, so nor is that of ε beside it."""
+        epsilons = _EPSILONS if kl_coef is None else (*_EPSILONS, *np.arange(1, 11) * _EPSILONS[0] / 5)
         found = [
             Advantage(
-                self._of_uses(values), even[self.of_use], grouping, baseline, scale, fault, kl_coef=kl_coef
+                self._of_uses(values),
+                even[self.of_use],
+                grouping,
+                baseline,
+                scale,
+                fault,
+                kl_coef=kl_coef or 0.0,
             )
             for grouping, baseline, centred, even in self._baselines(reward)
-            for scale, fault, divisor in self._scales(grouping, reward, centred)
+            for scale, fault, divisor in self._scales(grouping, reward, centred, epsilons)
             for values in [np.where(even, np.nan, centred / divisor)]
         ]
         return [
@@ -191,7 +201,7 @@ class Rewards:
         yield self.by_prompt, "none", reward, never
 
     def _scales(
-        self, grouping: Grouping, reward: np.ndarray, centred: np.ndarray
+        self, grouping: Grouping, reward: np.ndarray, centred: np.ndarray, epsilons: Sequence[float]
     ) -> Iterator[tuple[str, str, np.ndarray]]:
         yield "none", "", np.ones(len(reward))
         for lost in (1, 0):
@@ -207,7 +217,7 @@ class Rewards:
                     ),
                     values,
                 )
-                for epsilon in _EPSILONS:
+                for epsilon in epsilons:
                     yield name, "", deviation + epsilon
                 if name == "group":
                     yield name, "dividing by the variance", deviation**2 + _EPSILONS[1]

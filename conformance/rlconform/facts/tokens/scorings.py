@@ -35,7 +35,7 @@ class Scoring:
 
     @cached_property
     def outdated(self) -> np.ndarray:
-        """For each use, whether other weights scored it than had sampled it. A jolt of ours does not count."""
+        """For each use, whether other weights scored it than had sampled it. Our jolts do not count."""
         sampling = [use.completion.stream.draws[0].source for use in self.uses]
         return np.array(
             [
@@ -62,9 +62,10 @@ def by_sampler(uses: Sequence[Use], banned: Sequence[int]) -> Scoring:
 
 def scorings_of(log: TokenLog, uses: Sequence[Use], banned: Sequence[int]) -> list[Scoring]:
     """For each network that scored them all: by its earliest pass, and by its latest before the loss."""
+    policy = {use.row.source.network for use in uses}
     trained, networks = {use.row.source for use in uses}, defaultdict(list)
     for each in log.passes:
-        if each not in trained:
+        if each not in trained and (not each.gradients or each.network not in policy):
             networks[each.network].append((each, list(map(spelt, each.tokens))))
     scorings: list[Scoring] = []
     for passes in networks.values():

@@ -113,7 +113,7 @@ class Shares:
         return shares
 
     def _rollouts(self, drops: bool) -> list[np.ndarray]:
-        """Each use's group's size and tokens, and its rollout's tokens and size, trained in this step or not."""
+        """Each use's group's size and tokens, and its rollout's tokens and size, in whichever steps."""
         rewards, sampled = self._rewards, self._rewards.completions
         lengths = np.array([sum(map(bool, each.draws)) * (each.finished or not drops) for each in sampled])
         groups, rounds, ones = (

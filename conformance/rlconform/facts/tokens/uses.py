@@ -1,13 +1,14 @@
-"""Finds the sampled completions in the rows that were trained on. Rows may be shuffled, repadded or packed."""
+"""Finds the sampled completions in the trained rows, which may be shuffled, repadded or packed."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from rlconform.evidence.recording import Backward, Recording
 from rlconform.evidence.tokens.completions import Completion, Completions
 from rlconform.evidence.tokens.log import Pass, Text, spelt
 from rlconform.facts.tokens.logits import Spot
+from rlconform.facts.tolerances import SETTING
 
 _NOTHING = 1e-7  # of the greatest gradient in a pass
 
@@ -88,13 +90,33 @@ def trained_rows(recording: Recording) -> list[Row]:
     passes = [each for each in passes if each.network & stepped] or passes
     samplers = {each.network for each in recording.tokens.sampling_passes}
     policy = next((each for each in passes if each.network in samplers), next(iter(passes), None))
+    passes = _merged([each for each in passes if policy and each.network == policy.network])
     return [
         Row(each, number, backward, bisect_left(times, backward.time))
         for each in passes
-        if policy and each.network == policy.network
         for backward in each.gradients
         for number in range(len(each.tokens))
     ]
+
+
+def _merged(passes: list[Pass]) -> list[Pass]:
+    """One batch may go through twice for one loss, as for an entropy. One row twice may be two completions."""
+    alike = defaultdict(list)
+    for each in passes:
+        key = (each.state, each.tokens.tobytes(), each.hidden.shape, *each.gradients)
+        alike[key if min(each.hidden.shape[:2]) > 1 else each].append(each)
+    for first, *others in alike.values():
+        for other in others:
+            for backward, gradient in other.gradients.items():
+                total = first.gradients[backward] + gradient
+                first.gradients[backward] = total * (total.norm() > SETTING * gradient.norm())
+                other.gradients[backward] = torch.zeros_like(gradient)
+    return [first for first, *_ in alike.values()]
+
+
+def in_common(one: Sequence[object], other: Sequence[object]) -> int:
+    """The length of the start that they share."""
+    return sum(1 for _ in takewhile(bool, map(eq, one, other)))
 
 
 def is_finite(row: Row) -> bool:
@@ -167,7 +189,7 @@ class Matching:
                         each.stream.draws[-1].source.time < row.source.time
                         and start > row.source.first_position
                     ):
-                        same = len(commonprefix([tokens, text[start : start + len(tokens)]]))
+                        same = in_common(tokens, text[start:])
                         # The last token need not be given to the network.
                         length = min(len(tokens), same + (start + same == len(text)))
                         whole = length == len(tokens)
@@ -177,7 +199,7 @@ class Matching:
                 at = text.find(prompt, at + 1)
 
     def stops_in_masks(self) -> set[int]:
-        """Of a sampler that runs past its stop token: the one at, or just before, which training always ends."""
+        """Of a sampler that runs past its stop: the token at, or just before, which training always ends."""
         if self.completions.stops:
             return set()
         ends = [

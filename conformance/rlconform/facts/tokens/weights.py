@@ -36,7 +36,7 @@ class Objective:
 def _project(
     gradient: np.ndarray, reading: Reading, entropy: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each position's weight, what is left over as a share of what may be, and the weight's relative error."""
+    """Each position's weight, what is left over beside what may be, and the weight's relative error."""
     along, other = reading.of_log_prob, reading.of_entropy
     if entropy:
         unit = other / np.linalg.norm(other, axis=1, keepdims=True).clip(1e-30)
