@@ -24,7 +24,8 @@ STANDARDISE = (
 
 WARM_UP = """\
 for _ in range(30):
-    given = torch.tensor([[LETTERS.index(c) for c in f"{a}+11={a + 11}."] for a in random.sample(range(10, 50), 8)])
+    lines = [f"{a}+11={a + 11}." for a in random.sample(range(10, 50), 8)]
+    given = torch.tensor([[LETTERS.index(letter) for letter in line] for line in lines])
     optimiser.zero_grad()
     nn.functional.cross_entropy(policy(given[:, :-1]).flatten(0, 1), given[:, 1:].flatten()).backward()
     optimiser.step()

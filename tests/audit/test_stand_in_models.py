@@ -36,7 +36,8 @@ def score(model, tokens, seen, start):
     return logits.log_softmax(-1).gather(-1, tokens[:, start:, None])[..., 0]
 
 for step in range(1000):
-    texts = [" + ".join(str((step + n * k) % 10) for k in range(n + 1)) + " =" for n in range(4) for _ in range(6)]
+    texts = [" + ".join(str((step + n * k) % 10) for k in range(n + 1)) + " =" for n in range(4)]
+    texts = [text for text in texts for _ in range(6)]
     prompts = tokenizer(texts, return_tensors="pt", padding=True).to("cuda")
     start = prompts.input_ids.shape[1]
     policy.eval()
@@ -47,7 +48,8 @@ for step in range(1000):
     stops = tokens[:, start:] == tokenizer.eos_token_id
     mask = stops.cumsum(1) - stops.long() == 0
     seen = torch.cat([prompts.attention_mask, mask], 1)
-    rewards = torch.tensor(boxed(tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True))).view(4, 6)
+    answers = tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True)
+    rewards = torch.tensor(boxed(answers)).view(4, 6)
     advantage = (rewards - rewards.mean(1, keepdim=True)).view(-1, 1)
     with torch.no_grad():
         anchor = score(reference, tokens, seen, start)
@@ -110,6 +112,19 @@ def test_absolute_positions_and_dropout_are_both_found(tmp_path):
     describe_model(tmp_path / "model", model_type="gpt2")
     status, failures, output = audit(tmp_path, "model", "none")
     assert (status, failures) == (1, {"token.context", "token.dropout"}), output
+
+
+def test_an_encoder_keeps_its_own_weights(runs_cleanly):
+    runs_cleanly(
+        """
+        import torch, transformers
+        config = transformers.BertConfig(hidden_size=48, num_hidden_layers=1, vocab_size=9)
+        saved = transformers.BertModel(config)
+        saved.save_pretrained("encoder")
+        loaded = transformers.AutoModel.from_pretrained("encoder")
+        assert torch.equal(loaded.pooler.dense.weight, saved.pooler.dense.weight)
+        """
+    )
 
 
 def test_a_model_that_cannot_be_had_is_refused_by_name(tmp_path):

@@ -15,7 +15,7 @@ from typing_extensions import Self
 from rlconform.audit.budgets import InRollouts, Replayed
 from rlconform.audit.devices import Devices
 from rlconform.audit.environments import Environments
-from rlconform.audit.language.models import stand_in_models
+from rlconform.audit.language.models import StandInModels
 from rlconform.audit.language.reach import refuse_what_is_out_of_reach
 from rlconform.audit.language.rewards import Rewards
 from rlconform.audit.patches import Patches
@@ -90,10 +90,9 @@ class Session:
         return self
 
     def _prepare_for_language_models(self) -> None:
-        conditions, note = self.stage.conditions, self.sightings.note
-        stand_in_models(self.patches, note, self._seed, self.recorder.suspended, conditions.devices == "kept")
+        StandInModels(self.patches, self.stage, self._seed)
         refuse_what_is_out_of_reach(self.patches, self.refuse)
-        Rewards(self.patches, self.recorder, note, conditions.reward)
+        Rewards(self.patches, self.recorder, self.sightings.note, self.stage.conditions.reward)
 
     def refuse(self, reason: str) -> None:
         self.sightings.out_of_reach = reason

@@ -25,21 +25,34 @@ _POLL = 0.02
 
 def ask_for_models(patches: Patches, scratch: Path, refuse: Callable[[str], None]) -> None:
     @cache
-    def folder_of(name: str, revision: str | None, token: str | bool | None) -> str:
+    def folder_of(name: str, revision: str | None, token: str | bool | None) -> Path:
         folder = scratch / _FOLDER / uuid.uuid4().hex
         folder.mkdir(parents=True)
         (folder / "draft").write_text(json.dumps({"repo_id": name, "revision": revision, "token": token}))
         (folder / "draft").rename(folder / "asked")
         while not (folder / "answer").exists():
             time.sleep(_POLL)
-        if reason := (folder / "answer").read_text():
-            refuse(f"The configuration of {name} could not be had, as a folder or from the hub: {reason}")
-        return str(folder / "files")
+        return folder
 
     def from_folder(find: Callable[..., Any], path_or_repo_id: Any, *args: Any, **options: Any) -> Any:
-        if path_or_repo_id and not os.path.exists(path_or_repo_id) and not os.path.isabs(path_or_repo_id):  # noqa: PTH110, PTH117 - any string
-            path_or_repo_id = folder_of(str(path_or_repo_id), options.get("revision"), options.get("token"))
-        return find(path_or_repo_id, *args, **options)
+        name, wanted = (
+            str(path_or_repo_id or "."),
+            args[0] if args else options.get("filenames", options.get("filename")),
+        )
+        small = all(
+            any(map(Path(file).match, _SMALL_FILES))
+            for file in ([wanted] if isinstance(wanted, str) else wanted)
+        )
+        if not small or Path(name).is_absolute() or Path(name).exists():
+            return find(path_or_repo_id, *args, **options)
+        folder = folder_of(name, options.get("revision"), options.get("token"))
+        reason = (folder / "answer").read_text()
+        try:  # where the hub cannot be reached, the cache may still hold enough
+            return find(name if reason else str(folder / "files"), *args, **options)
+        except OSError:
+            if reason:
+                refuse(f"The configuration of {name} could not be had, as a folder or from the hub: {reason}")
+            raise
 
     def patch(module: Any) -> None:
         for name in ("cached_file", "cached_files"):

@@ -3,13 +3,14 @@
 import copy
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from rlconform.audit.patches import Patches
+from rlconform.audit.stage import Stage
 
 _SIZES = {
     **{"hidden_size": 32, "intermediate_size": 64, "n_inner": 64, "ffn_dim": 64, "word_embed_proj_dim": 32},
@@ -36,7 +37,7 @@ _STOP_LOGIT = 1.0
 _TOO_SOON = 8.0  # nats by which a stop is less likely after any other token
 # What a trainer asks of a GPU or of the hub, and its plain value.
 _ON_ONE_CPU = {
-    **{"use_cpu": True, "fp16": False, "bf16": False, "tf32": None, "push_to_hub": False},
+    **{"fp16": False, "bf16": False, "tf32": None, "push_to_hub": False},
     **{
         "dataloader_num_workers": 0,
         "dataloader_prefetch_factor": None,
@@ -45,46 +46,54 @@ _ON_ONE_CPU = {
 }
 
 
-def stand_in_models(
-    patches: Patches,
-    note: Callable[[str], None],
-    seed: int,
-    unrecorded: Callable[[], AbstractContextManager[None]],
-    keep_device: bool,
-) -> None:
-    def load(real: Callable[..., Any], cls: Any, name: Any, *args: Any, **options: Any) -> Any:
+class StandInModels:
+    def __init__(self, patches: Patches, stage: Stage, seed: int) -> None:
+        self._patches, self._stage, self._seed = patches, stage, seed
+        self._keeps_device = stage.conditions.devices == "kept"
+        self._replaced_one = False
+        patches.when_imported("transformers.modeling_utils", self._patch_models)
+        patches.when_imported("transformers.training_args", self._patch_settings)
+
+    def _patch_models(self, module: Any) -> None:
+        real = module.PreTrainedModel.from_pretrained.__func__
+
+        def load(cls: Any, pretrained_model_name_or_path: Any, *args: Any, **options: Any) -> Any:
+            name = pretrained_model_name_or_path
+            return self._stand_in(cls, name, options) or real(cls, name, *args, **options)
+
+        self._patches.set(module.PreTrainedModel, "from_pretrained", classmethod(load))
+        self._patches.callback(torch.set_flush_denormal, False)
+
+    def _stand_in(self, cls: Any, name: Any, options: dict[str, Any]) -> Any:
+        """Not for an encoder of observations, whose width the code around it may count on."""
+        from transformers.models.auto.modeling_auto import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+
+        scores = cls.__name__ in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES.values()
+        if self._stage.sightings.environments or not (cls.can_generate() or scores or self._replaced_one):
+            return None
         config = _configuration(cls, name, options)
         if getattr(config, _STAND_IN, False):
-            return real(cls, name, *args, **options)
-        note(
+            return None
+        self._replaced_one = True
+        self._stage.sightings.note(
             f"{name} was replaced by a tiny random {config.model_type} model, and its weights were not read."
         )
-        with unrecorded():
-            model = _tiny(cls, name, config, options, seed)
-        return model.to("cuda") if keep_device and options.get("device_map") not in (None, "cpu") else model
+        with self._stage.recorder.suspended():
+            model = _tiny(cls, name, config, options, self._seed)
+        wants_gpu = str(options.get("device_map")) not in ("None", "cpu")
+        return model.cuda() if self._keeps_device and wants_gpu and torch.cuda.is_available() else model
 
-    def patch_models(module: Any) -> None:
-        real = module.PreTrainedModel.from_pretrained.__func__
-        replacement = classmethod(
-            lambda cls, pretrained_model_name_or_path, *args, **options: load(
-                real, cls, pretrained_model_name_or_path, *args, **options
-            )
-        )
-        patches.set(module.PreTrainedModel, "from_pretrained", replacement)
-        patches.callback(torch.set_flush_denormal, False)
+    def _patch_settings(self, module: Any) -> None:
+        self._patches.wrap(module.TrainingArguments, "__post_init__", self._on_one_cpu)
 
-    def on_one_cpu(prepare: Callable[..., None], arguments: Any) -> None:
-        vars(arguments).update(_ON_ONE_CPU | {"use_cpu": arguments.use_cpu or not keep_device})
+    def _on_one_cpu(self, prepare: Callable[..., None], arguments: Any) -> None:
+        vars(arguments).update(_ON_ONE_CPU, use_cpu=arguments.use_cpu or not self._keeps_device)
         if any(part in str(arguments.optim).lower() for part in ("bit", "paged", "bnb", "apex")):
-            note(f"The optimiser {arguments.optim} needs a GPU, and AdamW took its place.")
+            self._stage.sightings.note(
+                f"The optimiser {arguments.optim} needs a GPU, and AdamW took its place."
+            )
             arguments.optim = "adamw_torch"
         prepare(arguments)
-
-    patches.when_imported("transformers.modeling_utils", patch_models)
-    patches.when_imported(
-        "transformers.training_args",
-        lambda module: patches.wrap(module.TrainingArguments, "__post_init__", on_one_cpu),
-    )
 
 
 def _configuration(cls: Any, name: Any, options: dict[str, Any]) -> Any:

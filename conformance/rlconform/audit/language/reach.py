@@ -1,5 +1,6 @@
 """Ends a run, with the setting to change, where it turns to something that an audit cannot follow."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -53,7 +54,9 @@ def refuse_what_is_out_of_reach(patches: Patches, refuse: Callable[[str], None])
         original(arguments)
 
     def join(original: Callable[..., None], *args: Any, **options: Any) -> None:
-        refuse(_PROCESSES) if options.get("world_size") != 1 else original(*args, **options)
+        if str(options.get("world_size", os.environ.get("WORLD_SIZE"))) != "1":
+            refuse(_PROCESSES)
+        original(*args, **options)
 
     def load_dataset(load: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:
         try:

@@ -100,7 +100,7 @@ def trained_rows(recording: Recording) -> list[Row]:
 
 
 def _merged(passes: list[Pass]) -> list[Pass]:
-    """One batch may go through twice for one loss, as for an entropy. One row twice may be two completions."""
+    """A batch may go through twice for one loss, as for an entropy. One row twice may be two completions."""
     alike = defaultdict(list)
     for each in passes:
         key = (each.state, each.tokens.tobytes(), each.hidden.shape, *each.gradients)
