@@ -11,7 +11,8 @@ from contextlib import contextmanager
 @contextmanager
 def release(*pins: str) -> Iterator[dict[str, str]]:
     """The environment variables under which `pins`, installed without dependencies, are imported."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = f"{scratch}/site-packages"  # by that name, a report tells a library from the user's code
         subprocess.run(
             [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, *pins], check=True
         )

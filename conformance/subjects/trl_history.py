@@ -29,6 +29,7 @@ def objections(version: str, settings: str, out: ResultsWriter) -> set[str]:
     """And each core clause that went undecided, where nothing failed."""
     with release(f"trl=={version}", *(OLD if version < "0.17" else ())) as variables:
         options: list[str | Path] = ["--name", "trl", "--config", FOLDER / "rlconform.toml"]
+        options += ["--ignore", "token.support"]  # transformers 4 samples with top-k 50 unless told otherwise
         results = audited(options, ["train.py", "grpo", *settings.split()], FOLDER, variables)
     write(out, results, {"trl": version}, f"train.py grpo {settings}")
     found = {each.clause for each in results.results if each.verdict not in ("pass", "unchecked")}

@@ -97,8 +97,9 @@ RIGHT = {
     "an entropy bonus": [
         (
             LOSS,
-            "entropy = torch.distributions.Categorical(logits=policy(tokens)[:, start - 1 : -1] / TEMPERATURE)"
-            ".entropy()\n        loss = ((BETA * kl - objective - 0.01 * entropy) * mask).sum() / mask.sum()",
+            "logits = policy(tokens)[:, start - 1 : -1] / TEMPERATURE\n"
+            "        entropy = torch.distributions.Categorical(logits=logits).entropy()\n"
+            "        loss = ((BETA * kl - objective - 0.01 * entropy) * mask).sum() / mask.sum()",
         )
     ],
     "a filter of even groups": [(EPOCHS, FILTER + EPOCHS)],
@@ -129,7 +130,7 @@ RIGHT = {
         (LOOP, 'scaler = torch.amp.GradScaler("cuda")\n' + LOOP),
         (
             "loss.backward()\n        optimiser.step()",
-            "scaler.scale(loss).backward()\n        scaler.step(optimiser)\n        scaler.update()",
+            "scaler.scale(loss).backward(), scaler.step(optimiser), scaler.update()",
         ),
     ],
 }

@@ -95,6 +95,10 @@ def _gradient_sample(leaf: Tensor) -> np.ndarray:
 
 
 def leaves(losses: Sequence[Tensor]) -> Iterator[Tensor]:
+    return (function.variable for function in graph_of(losses) if hasattr(function, "variable"))
+
+
+def graph_of(losses: Sequence[Tensor]) -> Iterator[Any]:
     seen: set[Any] = {None}
     waiting: list[Any] = [loss.grad_fn for loss in losses]
     while waiting:
@@ -102,5 +106,4 @@ def leaves(losses: Sequence[Tensor]) -> Iterator[Tensor]:
         if function not in seen:
             seen.add(function)
             waiting.extend(earlier for earlier, _ in function.next_functions)
-            if hasattr(function, "variable"):
-                yield function.variable
+            yield function

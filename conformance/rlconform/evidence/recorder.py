@@ -431,7 +431,10 @@ class Recorder:
     @contextmanager
     def _passing_backward(self, tensors: Any, seeds: Any) -> Iterator[None]:
         if self._follows_tokens and self.tokens.found_a_model:
-            with self._untaped(), self._passing_tokens():
+            with (
+                self._untaped(),
+                self._passing_tokens([tensors] if isinstance(tensors, Tensor) else list(tensors)),
+            ):
                 yield
             if self.tokens.diverged:
                 self._finish()
@@ -468,12 +471,12 @@ class Recorder:
         self._stop_if_enough()
 
     @contextmanager
-    def _passing_tokens(self) -> Iterator[None]:
+    def _passing_tokens(self, losses: list[Tensor]) -> Iterator[None]:
         record = Backward(next(self._tape.clock), self.recording.updates, current_place(), [], [], {})
         # Checkpointed layers are in no graph until the backward pass itself.
         trainable = [weight.tensor for weight in self.recording.weights.all if weight.tensor.requires_grad]
         with (
-            self.tokens.passing_backward(record, self._loss_scale),
+            self.tokens.passing_backward(record, losses, self._loss_scale),
             gradients.accumulating(trainable, self.recording.weights, record.accumulated),
         ):
             yield

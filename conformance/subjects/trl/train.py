@@ -4,6 +4,7 @@ Usage: python train.py grpo|dpo [SETTING=VALUE...]. `family=gpt2` and `lora=True
 """
 
 import ast
+import contextlib
 import random
 import sys
 import tempfile
@@ -57,10 +58,11 @@ if settings.pop("lora", False):
     extras["peft_config"] = LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
 data = Dataset.from_list([problem(random.Random(number)) for number in range(200)])
 
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    folder = "model"
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     common = {
-        "output_dir": f"{folder}/out",
+        "output_dir": "out",
         "per_device_train_batch_size": 8,
         "gradient_accumulation_steps": 2,
     }

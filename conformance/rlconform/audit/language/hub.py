@@ -37,7 +37,7 @@ def ask_for_models(patches: Patches, scratch: Path, refuse: Callable[[str], None
     def from_folder(find: Callable[..., Any], path_or_repo_id: Any, *args: Any, **options: Any) -> Any:
         name, wanted = (
             str(path_or_repo_id or "."),
-            args[0] if args else options.get("filenames", options.get("filename")),
+            args[0] if args else options.get("filenames") or options["filename"],
         )
         small = all(
             any(map(Path(file).match, _SMALL_FILES))

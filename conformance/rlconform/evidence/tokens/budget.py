@@ -2,12 +2,19 @@
 
 from collections import Counter
 
+from torch import Tensor
+
 from rlconform.evidence.tokens.log import TokenLog
 
 # Three rollouts: one at the reference's weights, one trained after a jolt, and one away from the reference.
 _ROUNDS, _PROMPTS, _ROWS = 3, 6, 64
 _MANY_ROWS = 192  # in which two rollouts say as much
 _STEPS_OF_LAST_ROUND = 3
+_MOVED, _BEYOND, _MOST_ROUNDS = (
+    1e-3,
+    12,
+    8,
+)  # while too few ratios have passed a limit, more rollouts are seen
 _PREFERENCE_STEPS, _PREFERENCE_ROWS = 4, 24
 _ROUNDS_IN_VAIN, _STEPS_IN_VAIN, _ROWS_IN_VAIN = 8, 256, 2048
 
@@ -17,6 +24,13 @@ class TokenBudget:
         self._log = log
         self._steps: Counter[int] = Counter()  # of each round, where some token had a gradient
         self._all_steps = self._rows = 0
+        self._beyond: Counter[float] = Counter()  # ratios past each limit of a clip that is at work
+
+    def clipped(self, ratios: Tensor, limits: list[float]) -> None:
+        if (ratios - 1).abs().max() > _MOVED:
+            self._beyond.update(
+                {each: int((ratios > each if each > 1 else ratios < each).sum()) for each in limits}
+            )
 
     def stepped(self, round: int, rows: int) -> None:
         """`rows` had a gradient."""
@@ -37,6 +51,8 @@ class TokenBudget:
         prompts = {(each.round, *each.fed[: each.draws[0].offset]) for each in streams if each.draws}
         rounds = _ROUNDS - (len(streams) >= _MANY_ROWS)
         enough = len(steps) >= rounds and len(prompts) >= _PROMPTS and len(streams) >= _ROWS
+        if len(steps) < _MOST_ROUNDS and len(streams) < 2 * _MANY_ROWS:
+            enough &= all(count >= _BEYOND for count in self._beyond.values())
         return enough and steps[-1] >= min(steps[-2], _STEPS_OF_LAST_ROUND)
 
     def hopeless(self, round: int) -> bool:

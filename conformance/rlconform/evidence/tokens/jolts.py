@@ -13,7 +13,7 @@ from rlconform.evidence.tokens.log import Head
 
 _NATS = 0.4  # by which a jolt moves a token's log-probability
 _NATS_OF_TEXT, _MOST_NATS = 7.0, 1.5  # where a loss sums them, and β·Δ must reach the bend of a sigmoid
-_FURTHER = 3.0  # before training: CISPO caps its ratio as high as 5
+_FURTHER = 3.0  # before training, and more each time: CISPO caps its ratio as high as 5
 _LEAST_RATE = 1e-5  # a warm-up's first steps would not change a float32
 
 
@@ -48,8 +48,10 @@ class Jolts:
         self._rates = []
         self._jolt(stepped, self._size)
 
-    def before_training(self) -> None:
-        self._jolt([weight for weight, _ in self._offsets.values()], _FURTHER * self._size)
+    def before_training(self, round: int) -> None:
+        self._jolt(
+            [weight for weight, _ in self._offsets.values()], (_FURTHER + min(round, 5) // 2 * 2) * self._size
+        )
 
     def _jolt(self, weights: Iterable[Tensor], size: float) -> None:
         """Each takes the place of the last, so that the model does not wander off and cease to stop."""

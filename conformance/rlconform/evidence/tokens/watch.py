@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlconform.evidence import operators
+from rlconform.evidence.gradients import graph_of
 from rlconform.evidence.known import tensors_in
 from rlconform.evidence.recording import Backward, OptimiserStep, Recording
 from rlconform.evidence.source import Place, current_place
@@ -24,6 +26,7 @@ from rlconform.own_errors import Guard, theirs
 _LIMITING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "gt", "ge", "lt", "le", "mul"})
 _DEVIATIONS = frozenset({"std", "var", "std_mean", "var_mean"})
 _MOST_LIMITS = 16
+_HIGHEST_CAP = 20  # of a ratio
 _NOISE = 1e-3  # of a token that is already certain, whose gradient may have either sign
 
 
@@ -44,6 +47,7 @@ class TokenWatch:
         self._reinforcing = False  # some step has made a token less likely
         self._jolted_round = 0
         self._chances: Tensor | None = None
+        self._reductions: deque[tuple[Tensor, Place]] = deque(maxlen=64)
         self._noisy = False
         self._greedy: tuple[Tensor, Place] | None = None
 
@@ -80,7 +84,13 @@ class TokenWatch:
     # Training
 
     @contextmanager
-    def passing_backward(self, backward: Backward, loss_scale: float) -> Iterator[None]:
+    def passing_backward(
+        self, backward: Backward, losses: Sequence[Tensor], loss_scale: float
+    ) -> Iterator[None]:
+        behind = set(graph_of(losses))
+        for place in [place for total, place in self._reductions if total.grad_fn in behind][-1:]:
+            self._log.places["reduction"] = place
+        self._reductions.clear()
         self.close()
         self.on_pause(False)
         self._backward = backward, loss_scale
@@ -159,7 +169,7 @@ class TokenWatch:
         elif latest := self._passes.latest:
             self._after_head(op.name, op.random, latest, args, result)
         elif op.name in _DEVIATIONS and self._log.streams:
-            self._note(op.name, args)
+            self._note(op.name, args, result)
         return result
 
     def _look_up(self, table: Tensor, tokens: Tensor) -> None:
@@ -179,7 +189,7 @@ class TokenWatch:
         ):
             self._jolted_round = round
             if not streams[-1].draws[-1].source.differentiable:
-                self._jolts.before_training()
+                self._jolts.before_training(round)
 
     def _after_head(self, name: str, random: bool, latest: Pass, args: tuple, result: Any) -> None:
         if name == "multinomial":
@@ -196,9 +206,9 @@ class TokenWatch:
             else:
                 self._greedy = result, current_place()
         else:
-            self._note(name, args, latest.differentiable)
+            self._note(name, args, result, latest.differentiable)
 
-    def _note(self, name: str, args: tuple, in_loss: bool = False) -> None:
+    def _note(self, name: str, args: tuple, result: Any, in_loss: bool = False) -> None:
         """The limits that a loss may clip at, and lines for the report."""
         log, given = self._log, next(tensors_in(args), None)
         if given is None or not given.is_floating_point():
@@ -210,10 +220,15 @@ class TokenWatch:
             limits = [each for each in limits if name != "mul" or (each > 0.5 and each != 1)]
             if len(log.limits) < _MOST_LIMITS:
                 log.limits |= dict.fromkeys(limits)
-            if name.startswith("clamp") and any(0 < abs(limit - 1) < 1 or 1 < limit < 20 for limit in limits):
+            if (
+                name.startswith("clamp")
+                and limits
+                and all(0 < limit < _HIGHEST_CAP and limit != 1 for limit in limits)
+            ):
                 log.places.setdefault("clip", current_place())
+                self.budget.clipped(given.detach(), limits)
         elif name in operators.AVERAGES and given.requires_grad and given.ndim <= 2:
-            log.places["reduction"] = current_place()
+            self._reductions.append((result, current_place()))
 
 
 def _pulls(found: Pass, gradient: Tensor) -> Tensor:

@@ -171,7 +171,10 @@ def _fitting(margin: np.ndarray, pull: np.ndarray, rounding: float) -> tuple[str
             change = expected_slope(loss, margin, beta, 1.0) - slope
             smoothing = float(np.clip((pull - slope) @ change / (change @ change), 0, 0.5))
             slope = slope + smoothing * change
-        return float(np.abs(abs(size) * slope - pull).max() / np.abs(pull).max()), smoothing, size
+        # Past its target a margin is pulled back, and the rejected completion is then taken for the chosen.
+        turned = expected_slope(loss, -margin, beta, *[smoothing] * (free == "smoothing"))
+        misfit = np.minimum(np.abs(abs(size) * slope - pull), np.abs(abs(size) * turned + pull))
+        return float(misfit.max() / np.abs(pull).max()), smoothing, size
 
     def misfit_at(loss: Loss, free: str, log_beta: float) -> float:
         return fit(loss, free, np.exp(log_beta))[0]
