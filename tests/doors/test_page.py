@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from selenium import webdriver
@@ -10,6 +11,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
 from rlconform.results import Fingerprint, Gate, Result, Speed
+from rlconform.spec import ALGORITHMS, CLAUSES, clauses_for
 
 MARKUP = '"></script><img src=x onerror="document.title=1"><b>'
 FLAGS = (
@@ -102,6 +104,16 @@ def texts(page, selector):
     ]
 
 
+@contextmanager
+def window(page, width):
+    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    try:
+        yield
+    finally:
+        page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
 def shown_clauses(page):
     return texts(page, "tr[data-clause] th > button code")
 
@@ -111,6 +123,9 @@ def test_the_page_is_self_contained_and_markup_stays_text(page):
     assert page.get_log("browser") == []
     assert (page.title, page.find_elements(By.TAG_NAME, "img")) == ("rlconform scoreboard", [])
     assert MARKUP in texts(page, "#overview tbody th")
+    page.find_elements(By.CSS_SELECTOR, "[data-clause='target.bellman'] td > button")[-1].click()
+    assert texts(page, ":popover-open h3")[0].startswith(f"{MARKUP} · SAC · target.bellman\n")
+    assert page.find_elements(By.TAG_NAME, "img") == []
 
 
 def test_filters_narrow_the_matrix(page):
@@ -172,11 +187,8 @@ def test_it_is_legible_in_light_and_dark_and_without_colour(page):
 
 
 def test_only_tables_scroll_sideways_on_a_phone(page):
-    metrics = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-    width = page.execute_script("return document.documentElement.scrollWidth")
-    page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width <= 390
+    with window(page, 390):
+        assert page.execute_script("return document.documentElement.scrollWidth") <= 390
 
 
 REVIEW = """
@@ -230,14 +242,16 @@ def test_a_library_leads_with_each_defect_once_by_grade_and_linked(reviewed):
     ]
     links = [link.get_dom_attribute("href") for link in first.find_elements(By.TAG_NAME, "a")]
     assert links[:2] == ["scripts/period.py", "https://localhost/lib/lib/sac.py#L3"] and len(links) == 6
-    assert all(each in first.text for each in ("judged 2031-05-17", "6 of 7 clauses", "SAC gate: pass"))
+    depth = f"6 of {len(clauses_for('sac'))} clauses"
+    assert all(each in first.text for each in ("judged 2031-05-17", depth, "SAC gate: pass"))
 
 
 def test_a_review_holds_only_for_its_version_and_sets_aside_what_it_does_not_count(reviewed):
     assert texts(reviewed, "article:nth-child(2) dt") == ["Not graded"]
     assert texts(reviewed, "[data-clause='data.autoreset'] td > .mark") == ["≈", "◆"]
-    cells = [texts(reviewed, f"#overview tbody tr:nth-child({row}) td")[1:] for row in (1, 2)]
-    assert cells == [["not judged", "has none"], ["not judged", "not judged"]]
+    rows = reviewed.find_elements(By.CSS_SELECTOR, "#overview tbody tr")[:2]
+    cells = [[td.get_property("textContent") for td in row.find_elements(By.TAG_NAME, "td")] for row in rows]
+    assert [row[1:] for row in cells] == [["not judged", "has none"], ["not judged", "not judged"]]
 
 
 def test_the_page_shows_no_setting_of_the_probe_and_no_empty_chart(reviewed):
@@ -253,3 +267,62 @@ def test_a_bad_review_is_refused(cli, results_file, project, old, new):
     (project / "review.toml").write_text(REVIEW.replace(old, new))
     outcome = cli("report", results_file("run"), "--html", "page.html", "--review", "review.toml")
     assert outcome.exit_code == 2 and "review.toml is not a valid review" in outcome.output
+
+
+@pytest.fixture
+def crowded(browser, cli, results_file, project):
+    """A library with every algorithm, and one that was audited under several settings."""
+    everything = [
+        Result(algorithm=algorithm, clause=clause.id, level=clause.level, verdict="pass", message="fine")
+        for algorithm in ALGORITHMS
+        for clause in clauses_for(algorithm)
+    ]
+    results_file("all", {}, *everything)
+    known = {"verdict": "known", "reason": "See period.py."}
+    for name, verdict, variant in (("x", "pass", "mean"), ("y", "pass", "sum"), ("z", known, "sum")):
+        seen = Fingerprint(algorithm="grpo", values={"group_size": 4}, dialect={"normaliser": variant})
+        run = {"subject": "lib", "versions": {"lib": "1.2"}, "command": "audit", "notes": (f"{name}.py",)}
+        results_file(name, {"token.context": verdict, "mask.outside": "pass"}, seen, algorithm="grpo", **run)
+    (project / "review.toml").write_text(REVIEW)
+    assert cli("report", ".", "--html", "page.html", "--review", "review.toml").exit_code == 0
+    browser.get((project / "page.html").as_uri())
+    return browser
+
+
+@pytest.mark.parametrize("width", [1280, 1240, 800, 390])
+def test_every_algorithm_is_in_view_without_scrolling(crowded, width):
+    with window(crowded, width):
+        spilling = """return [...document.querySelectorAll("#overview :is(.card, th, td)")]
+          .filter((box) => box.scrollWidth > box.clientWidth).length"""
+        assert crowded.execute_script(spilling) == 0
+        assert len(texts(crowded, "#overview tr:first-child .judged")) == len(ALGORITHMS)
+        assert texts(crowded, "#overview tr:last-child .judged") == ["◆ 1 ✓ 1"]
+        assert texts(crowded, "#overview .unjudged") == ["not judged"] * (len(ALGORITHMS) - 2)
+
+
+def test_a_bar_is_its_caption_out_of_the_whole_spec_and_an_audit_is_set_apart(crowded):
+    bound = len(clauses_for("grpo"))
+    assert texts(crowded, ".depth")[1].startswith(f"2 of {bound} clauses decided\nAudit only: 3 runs")
+    fills = crowded.find_elements(By.CSS_SELECTOR, ".bar span")
+    shares = [fill.rect["width"] / fill.find_element(By.XPATH, "..").rect["width"] for fill in fills]
+    assert shares == pytest.approx([1, 2 / bound], abs=0.02)
+    assert ["gradient" in fill.value_of_css_property("background-image") for fill in fills] == [False, True]
+
+
+def test_several_audits_show_every_variant_and_which_script_failed(crowded):
+    assert texts(crowded, "#dialects td[data-library=lib]") == ["mean, sum"]
+    crowded.find_element(By.CSS_SELECTOR, "[data-clause='token.context'] [data-library=lib] button").click()
+    told = texts(crowded, ":popover-open p")
+    assert (told[0], told[3:]) == ("◆ known\nz.py", ["✓ pass\nx.py\ny.py", "evidence of token.context"])
+
+
+def test_a_clause_is_stated_once_and_opens_from_any_algorithm(crowded):
+    assert texts(crowded, ":popover-open") == []
+    assert len(crowded.find_elements(By.CSS_SELECTOR, "#clauses h3")) == len(CLAUSES)
+    crowded.find_element(By.XPATH, "//label[.='TD3']").click()
+    row = crowded.find_element(By.CSS_SELECTOR, "[data-algorithm=td3] [data-clause='target.bellman']")
+    for _ in range(2):
+        row.find_element(By.TAG_NAME, "button").click()
+        assert texts(crowded, ":popover-open :is(.close, h3)") == ["×", "target.bellman"]
+        crowded.find_element(By.CSS_SELECTOR, ":popover-open .close").click()
+        assert texts(crowded, ":popover-open") == []

@@ -45,6 +45,7 @@ def render(runs: Sequence[Results], reviews: Mapping[str, LibraryReview] = {}) -
         clauses=CLAUSES,
         dialects={each.id: each for each in DIALECTS.values()},
         states_of=_states,
+        tally_of=_tally,
         grades=GRADES,
         not_counted=NOT_COUNTED,
         in_spec_order=in_spec_order,
@@ -59,7 +60,7 @@ def render(runs: Sequence[Results], reviews: Mapping[str, LibraryReview] = {}) -
         runs=runs,
         libraries=judged,
         profiles=profiles,
-        deepest=max((profile.depth[0] for profile in profiles), default=0),
+        stated=in_spec_order(clause for each in judged for cells in each.cells.values() for clause in cells),
         reviewed=any(profile.review.defect for profile in profiles),
         audits=[results for results in runs if results.run.command == "audit" and _has_settings(results)],
         matrices=[_matrix(algorithm, judged) for algorithm in algorithms],
@@ -85,6 +86,10 @@ def _has_settings(results: Results) -> bool:
 def _states(cells: dict[str, Cell]) -> dict[str, int]:
     counts = Counter(cell.state for cell in cells.values())
     return {state: counts[state] for state in wording.MARKS if counts[state]}
+
+
+def _tally(cells: dict[str, Cell]) -> str:
+    return ", ".join(f"{count} {wording.LABELS[state]}" for state, count in _states(cells).items())
 
 
 def _gates(runs: Sequence[Results]) -> list[tuple[Gate, GateChart, list[tuple[Results, Gate]]]]:

@@ -9,6 +9,7 @@ from rlconform.report import wording
 from rlconform.report.review import COUNTED, NOT_COUNTED, Entry, LibraryReview
 from rlconform.report.scoreboard import Library, in_spec_order
 from rlconform.results import PIN_PREFIX, Gate, Result, Results
+from rlconform.spec import CLAUSES
 
 UNGRADED = "ungraded"
 GRADES = {UNGRADED: "Not graded", **COUNTED, **NOT_COUNTED}
@@ -63,14 +64,16 @@ class Profile:
 
     @property
     def depth(self) -> tuple[int, int]:
-        """How many clauses were decided, and how many bind the algorithms that were judged."""
-        verdicts = [
-            cell.result.verdict
-            for cells in self.library.cells.values()
-            for clause, cell in cells.items()
-            if not clause.startswith(PIN_PREFIX)
-        ]
-        return sum(verdict in ("pass", "fail", "known") for verdict in verdicts), len(verdicts)
+        """How many clauses were decided, and how many bind the algorithms that were judged.
+
+        The total is the spec's, so that a run gains nothing by leaving a clause out or not meeting it.
+        """
+        decided = bound = 0
+        for algorithm, cells in self.library.cells.items():
+            own = {clause: cell for clause, cell in cells.items() if not clause.startswith(PIN_PREFIX)}
+            decided += sum(cell.result.verdict in ("pass", "fail", "known") for cell in own.values())
+            bound += len(own.keys() | {each.id for each in CLAUSES.values() if algorithm in each.algorithms})
+        return decided, bound
 
     def is_set_aside(self, results: Sequence[Result]) -> bool:
         """Whether all that is wrong in a cell is a failure that the review does not count."""

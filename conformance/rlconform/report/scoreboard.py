@@ -17,6 +17,7 @@ class Cell:
     """One clause of one algorithm in one library. Several runs may have judged it, and the worst decides."""
 
     results: list[Result] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)  # for each result, what was audited
     set_aside: bool = False  # by a review
 
     @property
@@ -26,6 +27,18 @@ class Cell:
     @property
     def state(self) -> str:
         return "aside" if self.set_aside else _state(self.result)
+
+    @property
+    def evidence(self) -> dict[tuple[str, ...], list[str]]:
+        """Each distinct state and its lines, worst first, with the scripts that gave it if others differ."""
+        found: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        pairs = zip(self.results, self.scripts, strict=True)
+        for result, script in sorted(pairs, key=lambda pair: _WORST_FIRST.index(_state(pair[0]))):
+            told = (wording.state(result), *wording.evidence(result))
+            found[told].append(script)
+        return {
+            told: list(filter(None, scripts)) if len(found) > 1 else [] for told, scripts in found.items()
+        }
 
 
 def _state(result: Result) -> str:
@@ -48,14 +61,20 @@ class Library:
     def add(self, results: Results) -> None:
         self.runs.append(results)
         self.gates += results.gates
+        script = results.run.notes[0] if results.run.command == "audit" and results.run.notes else ""
         for result in results.results:
-            self.cells.setdefault(result.algorithm, {}).setdefault(result.clause, Cell()).results.append(
-                result
-            )
+            cell = self.cells.setdefault(result.algorithm, {}).setdefault(result.clause, Cell())
+            cell.results.append(result)
+            cell.scripts.append(script)
         for seen in results.fingerprints:
             if seen.algorithm:
                 self.dialect[seen.algorithm] = seen.dialect | self.dialect.get(seen.algorithm, {})
                 self.measured[seen.algorithm] = seen.values | self.measured.get(seen.algorithm, {})
+
+    def variants(self, algorithm: str, dialect: str) -> list[str]:
+        """Several, where its runs had different settings."""
+        own = [seen for results in self.runs for seen in results.fingerprints if seen.algorithm == algorithm]
+        return list(dict.fromkeys(seen.dialect[dialect] for seen in own if dialect in seen.dialect))
 
     @property
     def absent(self) -> str:

@@ -1,4 +1,4 @@
-// Filtering is the only thing that needs a script: without one, the page shows everything.
+// Without a script the page shows everything, unfiltered, and evidence opens without a heading.
 const form = document.getElementById("filters");
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
@@ -10,7 +10,7 @@ const wanted = {
 
 function rowMatches(row, { show, text }) {
   const states = all("td:not([hidden])", row).map((cell) => cell.dataset.state);
-  return states.some(wanted[show]) && row.dataset.text.toLowerCase().includes(text.trim().toLowerCase());
+  return states.some(wanted[show]) && row.cells[0].textContent.toLowerCase().includes(text.trim().toLowerCase());
 }
 
 function applyFilters() {
@@ -30,6 +30,25 @@ function applyFilters() {
   const shown = rows.filter((row) => !row.closest("[hidden]")).length;
   form.elements.shown.value = shown ? `${shown} of ${rows.length} rows` : "No clause matches";
 }
+
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+// Added on opening, since thousands of copies would double the page.
+function dress({ target: popover }) {
+  if (popover.querySelector(".close")) return;
+  const cell = popover.closest("td");
+  if (cell) {
+    const algorithm = cell.closest("[data-algorithm]").dataset.algorithm.toUpperCase();
+    const row = cell.parentElement;
+    const heading = element("h3", { textContent: `${cell.dataset.library} · ${algorithm} · ${row.dataset.clause}` });
+    heading.append(row.querySelector("th small").cloneNode(true));
+    popover.prepend(heading);
+  }
+  const onclick = () => popover.hidePopover();
+  popover.prepend(element("button", { className: "close", textContent: "×", ariaLabel: "Close", onclick }));
+}
+
+document.addEventListener("beforetoggle", dress, { capture: true });
 
 if (form) {
   form.hidden = false;
