@@ -12,7 +12,18 @@ from releases import release
 from rlconform.results_file import ResultsWriter
 
 FOLDER = Path(__file__).resolve().parent / "trl"
-OLD = ("transformers==4.49.0", "tokenizers==0.21.4")  # releases before 0.17 do not run on a later one
+# Releases before 1.0 do not run on today's transformers, and those before 0.17 on none after 4.49.
+BEFORE_1 = (
+    "accelerate==1.10.1",
+    "datasets==4.1.1",
+    "huggingface-hub==0.36.2",
+    "dill==0.4.0",
+    "multiprocess==0.70.16",
+)
+STACKS = {
+    "0.17": (*BEFORE_1, "transformers==4.49.0", "tokenizers==0.21.4", "peft==0.14.0"),
+    "1": (*BEFORE_1, "transformers==4.56.2", "tokenizers==0.22.2", "peft==0.17.1"),
+}
 ROW_RATIO = "importance_sampling_level=sequence loss_type=grpo use_bias_correction_kl=True"
 
 # The clause, the faulty release, the fixed one, and the settings.
@@ -27,7 +38,8 @@ FIXES = (
 
 def objections(version: str, settings: str, out: ResultsWriter) -> set[str]:
     """And each core clause that went undecided, where nothing failed."""
-    with release(f"trl=={version}", *(OLD if version < "0.17" else ())) as variables:
+    stack = next((pins for before, pins in STACKS.items() if version < before), ())
+    with release(f"trl=={version}", *stack) as variables:
         options: list[str | Path] = ["--name", "trl", "--config", FOLDER / "rlconform.toml"]
         options += ["--ignore", "token.support"]  # transformers 4 samples with top-k 50 unless told otherwise
         results = audited(options, ["train.py", "grpo", *settings.split()], FOLDER, variables)

@@ -33,7 +33,7 @@ _STAND_IN = "rlconform_stand_in"  # in its configuration, so that one which the 
 _STEADY = 6.0
 _UNLIKELY = 40.0  # nats
 _LIKELY_TOKENS = 12
-_STOP_LOGIT = 1.0
+_STOP_LOGIT = 0.5
 _TOO_SOON = 8.0  # nats by which a stop is less likely after any other token
 # What a trainer asks of a GPU or of the hub, and its plain value.
 _ON_ONE_CPU = {
@@ -155,6 +155,12 @@ def _make_brief(model: Any) -> None:
     """Leave a dozen tokens likely, and a stop after those, so that completions are short and not empty."""
     words, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     stops, likely = _stops_and_likely(model, len(head))
+    for weight in (
+        each for each in model.parameters() if each.ndim > 1
+    ):  # the layers leave both channels alone
+        for axis in (axis for axis in (-2, -1) if weight.shape[axis] == words.shape[1]):
+            weight.narrow(axis, 0, 2).zero_()
+    head[stops] /= 4
     words[:, :2] = torch.tensor([_STEADY, -_STEADY])
     words[likely, 1] = _STEADY
     states = []

@@ -48,6 +48,7 @@ class Passes:
         self._open: _Open | None = None
         self._copies: dict[Weight, tuple[np.ndarray, Tensor]] = {}
         self._models: set[Weight] = set()  # every weight of the networks that have a head
+        self._tables: set[Weight | None] = set()
         self.updates = 0
         self.has_values = False
 
@@ -61,6 +62,11 @@ class Passes:
 
     def is_of_model(self, table: Tensor) -> bool:
         return self._weights.find(table) in self._models
+
+    def own_head(self, found: Pass) -> Tensor | None:
+        """Its weight, unless that is the embedding too."""
+        heads = (weight for weight, (_, copy) in self._copies.items() if copy is found.head.weight)
+        return next((weight.tensor for weight in heads if weight not in self._tables), None)
 
     def begins_with(self, table: Tensor) -> bool:
         """Rather than being a further lookup, such as that of positions."""
@@ -76,6 +82,7 @@ class Passes:
 
     def embedded(self, table: Tensor, tokens: Tensor) -> None:
         self._open = self._open or _Open(place_of_outer_call())
+        self._tables.add(self._weights.find(table))
         rows = np.atleast_2d(tokens.numpy(force=True).astype(np.int64))
         self._open.tables.append((rows.reshape(-1, rows.shape[-1]), len(table)))
 

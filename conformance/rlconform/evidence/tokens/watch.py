@@ -104,7 +104,8 @@ class TokenWatch:
             at_hidden = torch.stack([gradient.norm() for _, gradient in self._unstepped]).norm()
             lengths = reached[0][1].any(-1).sum(-1)
             summed = None if self._log.streams else float(lengths.float().mean())
-            self._jolts.measure(float(at_weights) / loss_scale, float(at_hidden), reached[0][0].head, summed)
+            found, gain = reached[0][0], float(at_weights / at_hidden) / loss_scale
+            self._jolts.measure(found, self._passes.own_head(found), gain, summed)
             self.diverged |= not at_hidden.isfinite()
 
     def _gradient_at(self, found: Pass, gradient: Tensor) -> None:

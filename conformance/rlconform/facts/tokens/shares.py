@@ -78,7 +78,8 @@ class Shares:
         size, in_group, in_rollout, rollout = self._rollouts(drops)
         yield Share(by_sequence, "sequence-mean")
         yield Share(by_token, "token-mean")
-        yield Share(rollout / (rows * in_rollout), "token-mean")
+        if len({(use.row.step, use.completion.round) for use in self._uses}) == len(set(self._steps)):
+            yield Share(rollout / (rows * in_rollout), "token-mean")  # a step trains on a part of one rollout
         yield Share(_over(groups, present) / (rows * _over(groups, lengths)), "group-token-mean")
         yield Share(size / (rows * in_group), "group-token-mean")
         yield Share(constant, "constant")

@@ -56,7 +56,7 @@ class Slope:
 
     @cached_property
     def doubtful(self) -> np.ndarray:
-        return (np.abs(self.ratio[:, None] - np.array(self.limits)) < _AT_LIMIT).any(1)
+        return (np.abs(self.ratio[:, None] / np.array(self.limits) - 1) < _AT_LIMIT).any(1)
 
 
 @dataclass(frozen=True, eq=False)
