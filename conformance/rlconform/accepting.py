@@ -1,4 +1,8 @@
-"""`--accept`: makes the settings describe the present run."""
+"""`--accept`: makes the settings describe the present run.
+
+Comments, reasons and line endings stay, the file is replaced in one step, and accepting the same run again
+changes nothing.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

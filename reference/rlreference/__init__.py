@@ -2,6 +2,13 @@
 
 Each algorithm has one file: its config, its losses as pure functions, and one update. `build` puts an
 agent together with the loop that trains it.
+
+The formulas that they share are in returns.py, critics.py, targets.py, distributions.py and their like;
+shapes.py has the convention for axes. Tensors of different shapes are refused, never broadcast.
+
+Its dialect is: squared errors summed over the twins; the temperature's loss on log α; the order critic,
+actor, temperature, targets; an exact tanh term; a clamped log σ; advantages normalised per minibatch; a
+pessimistic value clip; a stop at 1.5 × `target_kl`; and CRR's advantage from the twins' minimum.
 """
 
 from rlreference import distributional, dpo, grpo, tokens

@@ -1,4 +1,9 @@
-"""Logged experience for offline learning: arrays, an .npz file, a local Minari dataset, or generated."""
+"""Logged experience for offline learning: arrays, an .npz file, a local Minari dataset, or generated.
+
+`SPELLINGS` has the names of the fields. Any numeric type works, and rewards and flags may be `(N,)` or
+`(N, 1)`. `done` can stand in for one of the two flags, but alone it is ambiguous and is refused. A Minari
+dataset is given by its name or folder, and nothing is downloaded. `generate` logs a new dataset.
+"""
 
 import os
 import zipfile

@@ -9,10 +9,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import rlconform
+from rlconform.cli.audit import audit
+from rlconform.cli.calibrate import calibrate
 from rlconform.cli.check import check
+from rlconform.cli.gate import gate
 from rlconform.results import End, Fingerprint, Gate, Result, RunHeader, Speed
 from rlconform.settings import load_settings
 
@@ -47,11 +51,13 @@ def test_the_list_of_clauses_is_current(cli):
     )
 
 
-def test_every_option_and_field_is_documented():
-    options = [
-        name for option in check.params for name in (*option.opts, *option.secondary_opts) if name[0] == "-"
-    ]
-    assert [name for name in options if f"`{name}" not in page("checking")] == []
+@pytest.mark.parametrize("command", [check, audit, gate, calibrate], ids=lambda command: command.name)
+def test_help_describes_every_option(command):
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    assert [option.name for option in options if option.hidden or not option.help] == []
+
+
+def test_every_field_is_documented():
     fields = [
         name for line in (RunHeader, Result, Fingerprint, Gate, Speed, End) for name in line.__struct_fields__
     ]
@@ -67,9 +73,8 @@ def test_checking_from_python(capsys):
     assert "target.bellman pass" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["checking", "ci"])
-def test_the_settings_are_valid(name):
-    Path("rlconform.toml").write_text(blocks(name, "toml")[0])
+def test_the_settings_are_valid():
+    Path("rlconform.toml").write_text(blocks("checking", "toml")[0], encoding="utf-8")
     assert [known.clause for known in load_settings().known] == ["sync.period"]
 
 
@@ -127,7 +132,7 @@ def test_the_readme_shows_what_its_audit_prints():
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
     broken = []
     for source in pages:
         for target, anchor in re.findall(

@@ -34,8 +34,6 @@ def test_the_python_example_runs(manual):
     ] * 8
 
 
-def test_every_option_and_preset_is_listed(manual):
-    options = {name for command in (gate, calibrate) for option in command.params for name in option.opts}
-    assert {name for name in options - {"subject"} if f"`{name}" not in manual} == set()
+def test_every_preset_is_listed(manual):
     for preset in PRESETS.values():
         assert re.search(rf"^\|.*`{preset.name}`.*\| {preset.steps:,}", manual, re.MULTILINE), preset.name

@@ -1,4 +1,8 @@
-"""A notebook's code, run from top to bottom as Jupyter would, and without Jupyter."""
+"""A notebook's code, run from top to bottom as Jupyter would, and without Jupyter.
+
+`%time`, `%%time`, `%%capture`, `%cd`, `%env`, `%run` and `%%writefile` work. Other magics and shell commands
+are skipped. Places read `lesson.ipynb:cell 3:12`, counting every cell from 1.
+"""
 
 import ast
 import linecache

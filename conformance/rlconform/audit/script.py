@@ -1,4 +1,19 @@
-"""Audits a script: one run, and another wherever the probe rather than the script may be to blame."""
+"""Audits a script: one run, and another wherever the probe rather than the script may be to blame.
+
+The first run has episodes of at most 8 steps, so that every kind of ending is common. The script runs again:
+
+- If it insists on a GPU or on half-precision weights, with those requests redirected. Hiding the GPU costs
+  nothing, and is tried first.
+- If it lacks a key of `info`, or a batched task does not declare how it ends episodes, on the real task with
+  its own actions until an episode ends. The probe then ends episodes in the same way.
+- On a single task, with the task's own time limit until a row that it cuts is trained on. A script may
+  hard-code `if t == 1000`, or end episodes by its own counter, so this run settles the clauses about time
+  limits. Where the task has no limit, a counter of up to 1,024 steps is waited for.
+- After an early end or a crash in mid-run, with low returns, and then the task's own limit, or longer
+  episodes if it has none. A budget of episodes, or a test for "solved", can end a script in its warm-up.
+- If rows could hardly be told apart, with 24 observation dimensions or many more discrete states. Running
+  normalisation blurs narrow observations. A script with fixed sizes keeps its first result.
+"""
 
 import time
 from dataclasses import replace

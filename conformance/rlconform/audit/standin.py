@@ -2,6 +2,11 @@
 
 The script keeps the very object that it built, so its class, attributes, spec and wrappers all work.
 A probe answers for the task itself, unless the wrappers would then make its steps unrecognisable.
+
+The simulator's state stands still. `info` has the keys and values of a real step, reset or ending, and gym's
+four-value `step` also gets `TimeLimit.truncated`. A text in a Dict observation, as in MiniGrid, stays as in
+the real reset. A batch of tasks answers in its real types, shapes and devices, with `time_outs` and final
+observations where the task gives them.
 """
 
 import copy

@@ -27,12 +27,18 @@ _SHOWN_LINES = 60
 @judging_options
 @accept_option
 @click.option("--name", help="What to call the script in the results.")
-@click.option("--seed", type=int, help="The seed, for a script that sets none.")
+@click.option("--seed", type=int, help="Seed of the probes, and of a script that sets none. [default: 0]")
 @click.option(
-    "--time-limit", type=float, metavar="SECONDS", help=f"Give up after this long. [default: {_TIME_LIMIT:g}]"
+    "--time-limit",
+    type=float,
+    metavar="SECONDS",
+    help=f"For all runs of the script together; at most 3600. [default: {_TIME_LIMIT:g}]",
 )
 @click.option(
-    "--simulator", multiple=True, metavar="PORT", help="A port or Unix socket that the script may connect to."
+    "--simulator",
+    multiple=True,
+    metavar="PORT",
+    help="A port or Unix socket that the script may connect to; repeatable.",
 )
 @click.option("--reward", metavar="NAME", help="The function that scores a language model's completions.")
 @click.option("--keep-device", is_flag=True, help="Let the script use a GPU. By default it runs on the CPU.")

@@ -27,11 +27,23 @@ _SEEDS = click.IntRange(4, MAX_SEEDS)
     "--task", metavar="ID", help="A Gymnasium task; module:ID imports the module that registers it."
 )
 @click.option("--steps", type=_STEPS, metavar="N", help="The budget of each seed.")
-@click.option("--episode-steps", type=_STEPS, metavar="N", help="The time limit of an episode.")
-@click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="A hyperparameter; repeatable.")
-@click.option("--dataset", type=FILE, metavar="FILE", help="CRR's data, as an .npz file.")
 @click.option(
-    "--seeds", type=_SEEDS, default=64, show_default=True, metavar="N", help="Seeds that set the threshold."
+    "--episode-steps",
+    type=_STEPS,
+    metavar="N",
+    help="The time limit of an episode; by default, --task's own.",
+)
+@click.option(
+    "--set", "options", multiple=True, metavar="OPTION=VALUE", help="Such as hidden=64,64; repeatable."
+)
+@click.option("--dataset", type=FILE, metavar="FILE", help="CRR's .npz data, which `gate` reads there too.")
+@click.option(
+    "--seeds",
+    type=_SEEDS,
+    default=64,
+    show_default=True,
+    metavar="N",
+    help="Seeds that set the threshold; each gross fault gets half.",
 )
 @click.option(
     "--validation-seeds",
@@ -47,7 +59,7 @@ _SEEDS = click.IntRange(4, MAX_SEEDS)
     default=100,
     show_default=True,
     metavar="N",
-    help="The same, for each gross fault.",
+    help="The same, for each gross fault; other faults get half.",
 )
 @click.option(
     "--out", type=FILE, required=True, metavar="FILE", help="Write the gate here, for `gate --calibration`."

@@ -40,7 +40,7 @@ _OPTIONS = (
         default=Conditions().time_limit,
         show_default=True,
         metavar="SECONDS",
-        help="A seed that takes no step for this long counts as crashed.",
+        help="A seed that takes no step for this long counts as crashed. Starting gets 60 more.",
     ),
     click.option(
         "--state",

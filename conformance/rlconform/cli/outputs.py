@@ -1,4 +1,9 @@
-"""Where the commands that judge a subject send their results, and the options that they share."""
+"""Where the commands that judge a subject send their results, and the options that they share.
+
+Files are claimed before the work starts, and one that cannot be written, or that another run is writing, is
+refused. Each is replaced in one step, as each algorithm ends or, under `--accept`, when all have. Ctrl-C and
+SIGTERM also keep what the current algorithm has settled. A page or summary never replaces a results file.
+"""
 
 import filecmp
 import os

@@ -1,4 +1,10 @@
-"""Reads every loss of a run as a sum of terms, each classified by how its gradient responds."""
+"""Reads every loss of a run as a sum of terms, each classified by how its gradient responds.
+
+A gradient at a value that changes sign is a regression, and one at a critic that never does is an ascent. If
+adding one number to all of a row's outputs changes the loss, they are action values, and otherwise logits. A
+gradient at a policy that is that of log π, or of a ratio, times a weight for each row is a likelihood term.
+Anything else that trains a network is an unknown term, and is reported with its line.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Trains a command's seeds, and keeps each finished one on disk until the command has given its answer."""
+"""Trains a command's seeds, and keeps each finished one on disk until the command has given its answer.
+
+After Ctrl-C or SIGTERM every process is ended, and `--out` gets the finished seeds and the step that each
+other seed reached. If the command is killed, its processes end themselves. If a Dask worker is lost, the
+scheduler gives its job to another.
+"""
 
 import fcntl
 import hashlib

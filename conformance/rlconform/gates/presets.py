@@ -1,4 +1,9 @@
-"""What a gate asks of a subject: the task, the step budget and the hyperparameters."""
+"""What a gate asks of a subject: the task, the step budget and the hyperparameters.
+
+In `ppo-hybrid` a Discrete `motor` can only pull or only push, and a Box `force` of the other sign is lost.
+`crr` learns from about 10,000 steps of a noisy balancing controller whose force is reversed 62% of the time.
+An evaluation's starting states depend only on the seed. `sac-classic` reads α through `parameters`.
+"""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,8 @@
-"""Summaries of seeds' scores that assume nothing about their distribution. None, a crash, ranks lowest."""
+"""Summaries of seeds' scores that assume nothing about their distribution. None, a crash, ranks lowest.
+
+Under 16 seeds the interval around the IQM is their range, with the coverage that a range guarantees. From 16
+it is a 95% Bayesian bootstrap, with one extra seed at infinity on either side.
+"""
 
 import math
 from collections.abc import Sequence

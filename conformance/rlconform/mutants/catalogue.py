@@ -1,4 +1,22 @@
-"""The mutants in faults/*.toml and the legitimate variants in variants.toml. Reading them needs no torch."""
+"""The mutants in faults/*.toml and the legitimate variants in variants.toml. Reading them needs no torch.
+
+A mutant is a table under its clause, and a variant has the same form:
+
+    ["target.truncation".time-limit-ends]
+    fault = "a time limit is taken for a termination"
+    seen_in = ["garage#1118"]
+    unless = ["truncated-dropped"]
+    edit = [["update", "batch.terminated", "OLD | batch.truncated"]]
+
+An edit is `[scope, old, new]`. The scope is a dotted path in `rlreference`, or `update` or `__init__` for the
+agent's own method. `old` is an expression or a statement that occurs there exactly once; ending it with `...`
+names a statement by its beginning. In `new`, `OLD` stands for what was matched. Edits are made to a private
+copy of the package, so the checks' own reference stays right.
+
+`algorithms` are where the fault can occur, and the first is run by default. Left out, they are all that the
+clause binds, but for sac-discrete, td3-bc, awac and iql where it binds others too. `given` is a variant that
+the fault needs, and `unless` lists the variants in which the edit is no fault.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path

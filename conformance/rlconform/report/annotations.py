@@ -1,4 +1,8 @@
-"""Results as workflow commands, which GitHub Actions shows beside the lines of a pull request."""
+"""Results as workflow commands, which GitHub Actions shows beside the lines of a pull request.
+
+A failed SHOULD is a warning. A package that tox installed is traced to its source in the repository, up to
+two folders deep. A notebook is annotated as a whole.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,9 @@
-"""Results as JUnit XML: a suite per run and a test case per clause. It is green only if the run conforms."""
+"""Results as JUnit XML: a suite per run and a test case per clause. It is green only if the run conforms.
+
+A `fail`, a stale known failure, and an accepted clause or a pin no longer seen are a `<failure>`. An `error`,
+`unexplained`, an unverified core clause, and a run that was cut off, is absent or checked nothing are an
+`<error>`. `known`, any other `unchecked` and a failed SHOULD are `<skipped>`, with the reason.
+"""
 
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring

@@ -1,4 +1,7 @@
-"""Results as SARIF 2.1.0, for code scanning and editors: a rule per clause, and whatever needs attention."""
+"""Results as SARIF 2.1.0, for code scanning and editors: a rule per clause, and whatever needs attention.
+
+A run that is inconclusive or cut off has `executionSuccessful` false.
+"""
 
 import json
 from collections.abc import Iterable

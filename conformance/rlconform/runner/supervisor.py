@@ -1,4 +1,11 @@
-"""Keeps a subject in a worker process, so that its hangs, exits and floods of output cost one trial each."""
+"""Keeps a subject in a worker process, so that its hangs, exits and floods of output cost one trial each.
+
+The subject is imported once, with one torch thread and an empty standard input. After one hang, later trials
+get a sixth of the time limit, or 10 seconds, or five times the longest trial so far, whichever is most. If
+three trials of an algorithm kill the worker before anything is seen, the rest are errors without being run.
+The worker and its children are killed when the run ends, even if rlconform itself is killed. A child that
+starts its own session escapes this.
+"""
 
 import json
 import multiprocessing

@@ -1,4 +1,8 @@
-"""Keeps probe data out of databases, experiment trackers, buckets and model hubs."""
+"""Keeps probe data out of databases, experiment trackers, buckets and model hubs.
+
+Weights & Biases, MLflow, Comet, Neptune, ClearML, SwanLab and the Hugging Face Hub are set to their offline
+or disabled mode. A refused connection to this machine raises `ConnectionRefusedError`, and gets a note.
+"""
 
 import errno
 import os

@@ -1,4 +1,9 @@
-"""Rewrites a loss's arithmetic so that each role is one call on one batch of rows."""
+"""Rewrites a loss's arithmetic so that each role is one call on one batch of rows.
+
+The passes of a loop become one, and one pass over s and s′ together becomes two. A wide output whose atoms
+have a support, or meet each other in pairs, is a distribution of returns. It is split into its value, which
+the usual clauses judge, and the rest, for `distribution.*`.
+"""
 
 from rlconform.evidence.graph import Ref, calls_behind
 from rlconform.evidence.regrouping.folding import Folding, loops_among
