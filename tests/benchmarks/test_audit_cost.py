@@ -57,6 +57,23 @@ def test_audit_beside_the_imports(benchmark, capsys, script):
     assert ratio <= 4
 
 
+def test_audit_of_a_language_model(benchmark, capsys):
+    script, imports, audits = Path(__file__).with_name("named_model.py"), [], []
+    benchmark.pedantic(
+        lambda: audits.append(usage("-m", "rlconform", "audit", "--", script)),
+        setup=lambda: imports.append(cpu_seconds("-c", imports_of(script))),
+        rounds=ROUNDS,
+    )
+    ratio = median((a.ru_utime + a.ru_stime) / i for a, i in zip(audits, imports, strict=True))
+    gigabytes = max(each.ru_maxrss for each in audits) * 1024 / 1e9
+    benchmark.extra_info |= {"cpu": ratio, "gigabytes": gigabytes}
+    with capsys.disabled():
+        print(
+            f"\n{ratio:.2f} times its imports ({median(imports):.1f} s), and {gigabytes:.2f} GB; limits 2 and 2"
+        )
+    assert ratio <= 2 and gigabytes < 2
+
+
 SAC, PPO = (ROOT / "tests" / "audit" / "inputs" / "reach" / f"sized_{name}.py" for name in ("sac", "ppo"))
 GROWN = {
     "batch": (SAC, "", "--batch 2560"),

@@ -16,6 +16,10 @@ _SIZES = {
     **{"hidden_size": 32, "intermediate_size": 64, "n_inner": 64, "ffn_dim": 64, "word_embed_proj_dim": 32},
     **{"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16},
     **{"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32, "rotary_dim": 8},
+    **dict.fromkeys(
+        ("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim", "kv_lora_rank", "q_lora_rank"), 16
+    ),
+    "qk_head_dim": 32,
 }
 # A head that is tied cannot be shaped, and the rest would read as a temperature or a term of the loss.
 _PLAIN = {

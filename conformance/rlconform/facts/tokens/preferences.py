@@ -169,7 +169,7 @@ def _fitting(margin: np.ndarray, pull: np.ndarray, rounding: float) -> tuple[str
         smoothing, size = 0.0, float(slope @ pull / (slope @ slope or 1)) if free == "size" else 1.0
         if free == "smoothing":
             change = expected_slope(loss, margin, beta, 1.0) - slope
-            smoothing = float(np.clip((pull - slope) @ change / (change @ change), 0, 0.5))
+            smoothing = float(np.clip(np.median((pull - slope) / change), 0, 0.5))
             slope = slope + smoothing * change
         # Past its target a margin is pulled back, and the rejected completion is then taken for the chosen.
         turned = expected_slope(loss, -margin, beta, *[smoothing] * (free == "smoothing"))
