@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rlconform.audit.patches import Patches
+from rlconform.audit.protection import libc
 from rlconform.audit.stage import Stage
 
 _SIZES = {
@@ -37,8 +38,9 @@ _STAND_IN = "rlconform_stand_in"  # in its configuration, so that one which the 
 _STEADY = 6.0
 _UNLIKELY = 40.0  # nats
 _LIKELY_TOKENS = 12
-_STOP_LOGIT = 0.5
+_STOP_LOGIT = 1.0
 _TOO_SOON = 8.0  # nats by which a stop is less likely after any other token
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # What a trainer asks of a GPU or of the hub, and its plain value.
 _ON_ONE_CPU = {
     **{"fp16": False, "bf16": False, "tf32": None, "push_to_hub": False},
@@ -79,6 +81,7 @@ class StandInModels:
         if getattr(config, _STAND_IN, False):
             return None
         self._replaced_one = True
+        _keep_freed_memory()
         self._stage.sightings.note(
             f"{name} was replaced by a tiny random {config.model_type} model, and its weights were not read."
         )
@@ -98,6 +101,13 @@ class StandInModels:
             )
             arguments.optim = "adamw_torch"
         prepare(arguments)
+
+
+def _keep_freed_memory() -> None:
+    """Beside a tiny network, giving each table of logits back to the system takes a tenth of the time."""
+    with suppress(AttributeError, OSError):  # only glibc has this
+        libc.call("mallopt", _TRIM_THRESHOLD, 512 << 20)
+        libc.call("mallopt", _MMAP_THRESHOLD, 32 << 20)
 
 
 def _configuration(cls: Any, name: Any, options: dict[str, Any]) -> Any:

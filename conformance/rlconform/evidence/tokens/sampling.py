@@ -78,11 +78,17 @@ class Sampling:
         if not 1 < width <= vocabulary:
             return None
         top = chances.topk(min(_LIKELIEST, width))
-        if width >= _PADDED_VOCABULARY * vocabulary and (chances.diff() > 0).any():
+        is_sorted = bool((top.values == chances[:, : top.values.shape[1]]).all())
+        if width >= _PADDED_VOCABULARY * vocabulary and not is_sorted:
             logits = logits[:, :width]
             top_logits, tokens = logits.gather(1, top.indices), chosen
-            belongs = (logits > top_logits[:, :1]).sum(1) < _NEAR_TOP
-            left_out = logits.masked_fill(chances > 0, -torch.inf).amax(1) - logits.amax(1)
+            greatest = logits.amax(1)
+            belongs = top_logits[:, 0] == greatest
+            if not belongs.all():
+                belongs = (logits > top_logits[:, :1]).sum(1) < _NEAR_TOP
+            left_out = torch.full((len(rows),), -torch.inf)
+            if not chances.amin() > 0:
+                left_out = logits.masked_fill(chances > 0, -torch.inf).amax(1) - greatest
             coldness = _coldness(top.values, top_logits)
             possible = torch.nn.functional.pad(chances.amax(0) > 0, (0, vocabulary - width))
         else:  # a token's rank among the chances is its rank among the logits
