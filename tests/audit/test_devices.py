@@ -110,3 +110,14 @@ def test_kept_device_is_not_touched(work, runs_cleanly):
 def test_verdicts_are_the_same_as_on_the_cpu(audit, source_of, start):
     source = source_of("ppo_on_a_simulator.py", ("reward + GAMMA * value * late", "reward"))
     assert set(audit(f"import torch\n{start}\n{source}", "partial").wrong) == {"gae.truncation"}
+
+
+def test_a_checkpoint_in_half_precision_loads(audit):
+    source = """
+        import torch
+        torch.nn.Linear(2, 2, dtype=torch.bfloat16)
+        assert torch.load("half.pt").tolist() == [1.5, -2.0]
+    """
+    torch.save(torch.tensor([1.5, -2.0], dtype=torch.bfloat16), "half.pt")
+    result = audit(source)
+    assert result.conditions.float32 and result.ending == "finished", result.output

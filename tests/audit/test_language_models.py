@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import rlconform
 from rlconform.audit.stage import Conditions
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_grpo.py"
@@ -212,3 +213,9 @@ def test_what_is_out_of_reach_gets_the_setting_to_change(audited, write, source,
     write("class LLM:\n    def __init__(self, name):\n        raise SystemError", "vllm.py")
     outcome = audited(write(source))
     assert outcome.exit_code in (2, 3) and setting in outcome.stdout
+
+
+def test_a_block_judges_a_language_model_too(source_of):
+    with rlconform.auditing() as audit:
+        exec(compile(source_of(EXAMPLE.name), EXAMPLE, "exec"), {})
+    assert [each.clause for each in audit.results.failures] == ["mask.complete"]

@@ -68,9 +68,7 @@ def test_audit_of_a_language_model(benchmark, capsys):
     gigabytes = max(each.ru_maxrss for each in audits) * 1024 / 1e9
     benchmark.extra_info |= {"cpu": ratio, "gigabytes": gigabytes}
     with capsys.disabled():
-        print(
-            f"\n{ratio:.2f} times its imports ({median(imports):.1f} s), and {gigabytes:.2f} GB; limits 2 and 2"
-        )
+        print(f"\n{ratio:.2f} times its imports ({median(imports):.1f} s), and {gigabytes:.2f} GB; limits 2")
     assert ratio <= 2 and gigabytes < 2
 
 

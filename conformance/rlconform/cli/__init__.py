@@ -49,7 +49,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rlconform", message="rlconform %(version)s")
 def main() -> None:
-    """The conformance suite for deep-RL implementations: SAC, TD3, DDPG, PPO, CRR, DQN and A2C.
+    """The conformance suite for deep-RL implementations: SAC, TD3, PPO, DQN, GRPO, DPO and more.
 
     \b
     Exit status:

@@ -31,6 +31,7 @@ from rlconform.evidence.regrouping import Maker, regrouped
 from rlconform.evidence.shortcuts import Shortcuts
 from rlconform.evidence.source import current_place
 from rlconform.evidence.tape import Tape
+from rlconform.evidence.tokens.dropout import dropout_left_off
 from rlconform.evidence.tokens.probe import probe_task
 from rlconform.evidence.tokens.watch import TokenWatch
 from rlconform.evidence.torch_internals import GradScaler, has_storage, script_as
@@ -317,30 +318,15 @@ class Recorder:
         def watched(*args: Any, **kwargs: Any) -> Tensor:
             if not self._embeds and self._watching and self.recording.log.action_space is None:
                 self._embeds = True
-                self._leave_dropout_off("dropout", "p", 1, 0.5)
-                self._leave_dropout_off("scaled_dot_product_attention", "dropout_p", 4, 0.0)
+                self._exits.enter_context(
+                    dropout_left_off(lambda: self._follows_tokens, self.tokens.dropped_out)
+                )
                 self._listen()
             if self._follows_tokens and self._watching and self.tokens.hopeless:
                 self._finish()
             return embed(*args, **kwargs)
 
         return watched
-
-    def _leave_dropout_off(self, name: str, rate: str, position: int, default: float) -> None:
-        """It is noted. Left on, it would hide every other difference between two passes."""
-        original = getattr(torch.nn.functional, name)
-
-        def left_off(*args: Any, **kwargs: Any) -> Any:
-            training = name != "dropout" or (args[2] if len(args) > 2 else kwargs.get("training", True))
-            asked = args[position] if len(args) > position else kwargs.get(rate, default)
-            if not (self._follows_tokens and training and asked):
-                return original(*args, **kwargs)
-            self.tokens.dropped_out()
-            if len(args) > position:
-                return original(*args[:position], 0.0, *args[position + 1 :], **kwargs)
-            return original(*args, **kwargs | {rate: 0.0})
-
-        self._exits.enter_context(patch.object(torch.nn.functional, name, left_off))
 
     def _backward(self, backward: Callable[..., None]) -> Callable[..., None]:
         def watched(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> None:

@@ -24,12 +24,14 @@ class Categorical:
         assert term.call.atoms and term.call.atoms.support is not None and term.bootstrap
         self.term, self.support, self._critic = term, term.call.atoms.support, critic
         self._found, self._span = term.targets[critic], span
-        logits = np.concatenate([atoms_of(call, {}) for call in term.bootstrap.calls]).swapaxes(0, 1)
+        tables = [atoms_of(call, {}) for call in term.bootstrap.calls]
+        self._is_one_table = len({table.shape[1:] for table in tables}) == 1
+        logits = np.concatenate(tables if self._is_one_table else tables[:1]).swapaxes(0, 1)
         self._next = expected(torch.softmax, logits.reshape(len(logits), -1, len(self.support)), -1)
 
     @property
     def readable(self) -> bool:
-        return len(self._next) == len(self.means) and self.discount is not None
+        return self._is_one_table and len(self._next) == len(self.means) and self.discount is not None
 
     @cached_property
     def means(self) -> np.ndarray:

@@ -74,7 +74,9 @@ def _train(job: Job, folder: Path) -> Report:
 
 def _sources() -> list[str]:
     modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-    return [file for module in modules if isinstance(file := vars(module).get("__file__"), str)]
+    files = [file for module in modules if isinstance(file := vars(module).get("__file__"), str)]
+    packages = (Path(file).parent for file in files if file.endswith("__init__.py"))
+    return [*files, *(str(source) for package in packages for source in package.glob("*.[ch]"))]
 
 
 def _keep_mujoco_from_logging_to_a_file() -> None:

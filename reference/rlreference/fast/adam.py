@@ -39,7 +39,7 @@ class Adam:
                 self._squares,
                 [],
                 self._steps,
-                fused=True,
+                fused=gradients[0].is_cuda or torch.__version__ >= "2.4",
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,

@@ -107,6 +107,7 @@ class TokenLog:
     scores: list[Score] = field(default_factory=list)
     possible: Tensor | None = None  # the tokens that had a chance in some draw
     limits: dict[float, None] = field(default_factory=dict)  # numbers at which a loss clamped something
+    factors: dict[float, None] = field(default_factory=dict)  # a clip may be written as (1 + ε)·A too
     places: dict[str, Place] = field(default_factory=dict)  # of a "clip", a "reduction" and a "deviation"
     preferences: set[tuple[Text, Text]] = field(default_factory=set)  # (chosen, rejected), where known
     supervised_steps: int = 0  # they only made given tokens likelier, and are not kept

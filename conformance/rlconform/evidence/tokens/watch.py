@@ -218,9 +218,9 @@ class TokenWatch:
             log.places.setdefault("deviation", current_place())
         elif name in _LIMITING and (given.requires_grad or in_loss):
             limits = [float(each) for each in args[1:3] if isinstance(each, int | float)]
-            limits = [each for each in limits if name != "mul" or (each > 0.5 and each != 1)]
-            if len(log.limits) < _MOST_LIMITS:
-                log.limits |= dict.fromkeys(limits)
+            found = log.factors if name == "mul" else log.limits
+            if len(found) < _MOST_LIMITS:
+                found |= dict.fromkeys(each for each in limits if name != "mul" or (each > 0.5 and each != 1))
             if (
                 name.startswith("clamp")
                 and limits

@@ -47,7 +47,9 @@ class GroupLearner:
         self.masks = masks
         self.rewards = Rewards(completions.all, log.scores, weights.uses)
         self.shares = Shares(weights, self.masks, self.rewards, rows)
-        self._search = Search(weights, self.masks.kept, scorings, temperatures, list(log.limits))
+        self._search = Search(
+            weights, self.masks.kept, scorings, temperatures, list(log.limits | log.factors)
+        )
         self.rows = ~self.masks.odd
         self.fresh = self.rows & [use.fresh for use in weights.uses]
 

@@ -20,6 +20,7 @@ from rlconform.facts.tokens.weights import Objective, TokenWeights, objective_of
 from rlconform.findings import Location
 from rlconform.spec import Traits, traits_named
 
+_TURNS = 3  # of sampling and training, that are no coincidence
 _MOST_BARRED = 8  # tokens; more that were never possible are the work of top-k or top-p
 
 
@@ -38,38 +39,29 @@ class Language:
 
     @cached_property
     def is_sampled(self) -> bool:
-        """Whether it trains on what it samples. Otherwise it samples only to show its progress, if at all."""
-        found = self.matching
-        drawn = any(not each.stream.greedy for each in found.completions.all)
-        rounds = {row.step for row in self.all_rows}
-        return (bool(found.uses) and len(found.uses) > len(found.altered)) or (
-            drawn and self.log.streams[-1].round + 1 >= min(len(rounds), 3)
-        )
+        """Whether it trains on what it samples, rightly or not. Other code samples to show its progress."""
+        found, steps = self.matching, {row.step for row in self.all_rows}
+        rounds = {each.round for each in found.completions.all if not each.stream.greedy}
+        return len(found.uses) > len(found.altered) or len(rounds) >= min(len(steps), _TURNS)
 
     @property
     def traits(self) -> Traits:
-        if self.is_sampled:
-            mixed = (
-                len(self.matching.unknown)
-                and any(
-                    not any(use.row.source is source for use in self.matching.uses)
-                    for source in {row.source for row in self.matching.unknown}
-                )
-                and bool(self.matching.uses)
-            )
-            kind = ["token-values"] if self.log.has_values else ["groups", "reference"]
-            return traits_named(["tokens", "completions", *kind, *["unknown-term"] * bool(mixed)])
+        return traits_named(["tokens", *(self._of_completions() if self.is_sampled else self._of_pairs())])
+
+    def _of_completions(self) -> list[str]:
+        sources = {use.row.source for use in self.matching.uses}
+        trains_other_text = bool(sources) and any(row.source not in sources for row in self.matching.unknown)
+        kind = ["token-values"] if self.log.has_values else ["groups", "reference"]
+        return ["completions", *kind, *["unknown-term"] * trains_other_text]
+
+    def _of_pairs(self) -> list[str]:
+        policy = self.all_rows[0].source.network
+        has_reference = any(not each.gradients or each.network != policy for each in self.log.passes)
         try:
             paired = 4 * len(self.preferences.pairs) >= len(self.uses)
-        except NotSeen:
-            paired = (
-                bool(self.log.passes and self.uses) and len({each.network for each in self.log.passes}) > 1
-            )
-            return traits_named(["tokens", *["preferences", "reference"] * paired])
-        others = any(
-            not each.gradients or each.network != self.rows[0].source.network for each in self.log.passes
-        )
-        return traits_named(["tokens", *["preferences"] * paired, *["reference"] * (paired and others)])
+        except NotSeen:  # its tokens are misaligned, so that only a second network suggests what it is
+            paired = bool(self.uses) and any(each.network != policy for each in self.log.passes)
+        return ["preferences", *["reference"] * has_reference] * paired
 
     @cached_property
     def uses(self) -> list[Use]:
