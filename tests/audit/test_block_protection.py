@@ -47,6 +47,16 @@ def test_block_reads_back_what_it_wrote(system, work):
     assert audit.results.run.notes == ("Protected from being changed or deleted: model.pt.",)
 
 
+@pytest.mark.parametrize("found", [False, True])
+def test_block_is_forked_after_a_search_for_a_gpu_unless_one_was_found(folder, monkeypatch, found):
+    # A CUDA build of torch calls every fork bad once it has been asked for its devices.
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: found)
+    with rlconform.auditing():
+        process = os.getpid()
+    assert (process == os.getpid()) == found
+
+
 @on("root", "user", "docker", "bare")
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_what_was_opened_before_the_block_is_protected(system, folder, journal):

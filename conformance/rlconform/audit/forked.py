@@ -110,12 +110,17 @@ class Fork:
 
 def can_train() -> bool:
     """In the copy. torch refuses to, once the original has used an accelerator or started its threads."""
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            torch.zeros(1, requires_grad=True).sum().backward()
-    except RuntimeError:
+    if torch.cuda._is_in_bad_fork() and torch.cuda.is_available():
         return False
-    return not torch.cuda._is_in_bad_fork()
+    # Beside a GPU a backward pass starts threads, and only a process with one thread can be confined.
+    if not (trial := os.fork()):
+        try:
+            with torch.inference_mode(False), torch.enable_grad():
+                torch.zeros(1, requires_grad=True, device="cpu").sum().backward()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(trial, 0)[1] == 0
 
 
 def _waiting_on_queues() -> list[tuple[threading.Thread, queue.Queue[Any]]]:
