@@ -14,6 +14,7 @@ from rlreference.buffers import Transitions
 from rlreference.building import build
 from rlreference.fast import native
 from rlreference.fast.environments import Transitions as Rows
+from rlreference.fast.graphs import Graphed
 from rlreference.fast.stack import Stack, initialise_uniform
 
 GPUS = ["cuda", *(["cuda:1"] if torch.cuda.device_count() > 1 else [])]
@@ -280,6 +281,35 @@ def test_a_restored_population_makes_the_same_next_updates(algorithm):
     assert restored.steps == saved.steps
     assert torch.equal(restored.actor.weights, saved.actor.weights)
     assert torch.equal(restored.target_critic.weights, saved.target_critic.weights)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "crr"])
+def test_a_run_that_is_restored_on_a_gpu_goes_on_as_on_the_cpu(algorithm):
+    on_cpu, on_gpu = (population_of(algorithm, device=each, learning_rate=1e-3) for each in ("cpu", "cuda"))
+    on_gpu.learn(65)
+    on_cpu.learn(45)
+    on_gpu.load_state_dict(on_cpu.state_dict())
+    for population in on_cpu, on_gpu:
+        (population.learn if algorithm == "crr" else population.train)(25)
+    assert_all_close([(on_gpu.actor.weights, on_cpu.actor.weights)])
+
+
+@pytest.mark.gpu
+def test_a_capture_survives_the_collection_of_an_earlier_population():
+    earlier, total = [population_of("ddpg", device="cuda")], torch.zeros(1, device="cuda")
+    earlier[0].learn(40)
+
+    def step(x):
+        if torch.cuda.is_current_stream_capturing():
+            earlier.clear()
+            _ = [[] for _ in range(1_000_000)]  # enough to set off a full collection
+        total.add_(x)
+
+    graphed = Graphed(step, total.device)
+    for _ in range(6):
+        graphed(torch.ones_like(total))
+    assert total.item() == 6 and not earlier
 
 
 @NATIVE

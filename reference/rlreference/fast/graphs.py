@@ -1,6 +1,8 @@
 """Replays an update as one CUDA graph, in place of launching its two hundred small kernels from Python."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -30,7 +32,8 @@ class Graphed:
                 self._warm_up(inputs, flags)
                 return
             graph, slots = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
-            with torch.cuda.graph(graph, stream=self._stream):  # records the step and does not run it
+            # This records the step and does not run it.
+            with _no_collection(), torch.cuda.graph(graph, stream=self._stream):
                 self._step(*slots, **flags)
             self._graphs[key] = graph, slots
         graph, slots = self._graphs[key]
@@ -44,3 +47,15 @@ class Graphed:
         with torch.cuda.stream(self._stream):
             self._step(*inputs, **flags)
         torch.cuda.current_stream().wait_stream(self._stream)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier population's graph during a capture would spoil the capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
