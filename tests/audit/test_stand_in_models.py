@@ -89,10 +89,11 @@ def describe_model(folder, **config):
         (folder / f"{name}.json").write_text(json.dumps(content))
 
 
-def audit(folder, *arguments, **variables):
+def audit(folder, *arguments, options=(), **variables):
     """In a process of its own, so that `transformers` is imported by the script."""
     (folder / "train.py").write_text(SCRIPT)
-    command = [sys.executable, "-m", "rlconform", "audit", "--out", "out.jsonl", "--", "train.py", *arguments]
+    command = [sys.executable, "-m", "rlconform", "audit", "--out", "out.jsonl", *options]
+    command += ["--", "train.py", *arguments]
     done = subprocess.run(
         command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
     )
@@ -106,6 +107,13 @@ def test_a_large_model_on_a_gpu_is_judged_as_a_tiny_one(tmp_path):
     status, failures, output = audit(tmp_path, "model", "none")
     assert (status, failures) == (0, set()), output
     assert "replaced by a tiny random llama" in output and "kl_coef=0.1" in output
+
+
+@pytest.mark.gpu
+def test_a_stand_in_is_judged_on_the_gpu_too(tmp_path):
+    describe_model(tmp_path / "model", model_type="llama", **SEVEN_BILLION)
+    status, failures, output = audit(tmp_path, "model", "none", options=["--keep-device"])
+    assert (status, failures) == (0, set()), output
 
 
 def test_absolute_positions_and_dropout_are_both_found(tmp_path):

@@ -102,6 +102,13 @@ def test_sb3_gets_the_same_verdicts_on_either_device(tmp_path, algorithm, task):
     assert verdicts[0] == verdicts[1]
 
 
+def test_a_language_model_has_its_fault_named_on_the_gpu(tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "train_grpo.py"
+    (tmp_path / "train.py").write_text(ON_CUDA.format(kept=True) + example.read_text())
+    results = results_of(tmp_path, "audit", "--keep-device", "--", "train.py", statuses=(1,))
+    assert [result.clause for result in results.failures] == ["mask.complete"]
+
+
 @pytest.mark.parametrize("subject", ["reference", "sb3"])
 def test_agents_move_to_the_gpu_and_repeat_a_run_there(tmp_path, subject):
     results = results_of(tmp_path, "check", subject, "--algo", "td3")
