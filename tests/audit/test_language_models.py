@@ -127,6 +127,15 @@ RIGHT = {
         ("random.randint(10, 49), random.randint(10, 49)", "random.randint(10, 12), 10")
     ],
     "a hard-coded cuda in bfloat16": [("policy = Model()", "policy = Model().cuda().bfloat16()")],
+    "an objective that is maximised": [
+        ("lr=1e-3)", "lr=1e-3, maximize=True)"),
+        ("loss.backward()", "(-loss).backward()"),
+    ],
+    "rewards of prompt and completion together": [
+        (CORRECT, '    return 1 if text.endswith(f"={answer}") else 0\n'),
+        ("in completions.tolist()", "in tokens.tolist()"),
+        (f"tensor({SCORE})", f"tensor({SCORE}).float()"),
+    ],
     "a loss scale": [
         (LOOP, 'scaler = torch.amp.GradScaler("cuda")\n' + LOOP),
         (
@@ -186,6 +195,19 @@ def test_rewards_that_are_not_found_leave_the_verdict_open_until_they_are_named(
     assert "--reward NAME" in outcome.stdout
     named = audit(source, conditions=Conditions(reward="correct"))
     assert not named.wrong and named.decided["group.baseline"].verdict == "pass"
+
+
+def test_a_filter_that_asks_one_prompt_again_and_again_is_not_starved(audited, write, source_of):
+    source = source_of(
+        EXAMPLE.name,
+        MASK,
+        ("random.randint(10, 49), random.randint(10, 49)", "12, 34"),
+        ("4, 8, 8", "1, 8, 8"),
+        (EPOCHS, FILTER + EPOCHS),
+    )
+    outcome = audited(write(source))
+    assert (outcome.exit_code, outcome.objections) == (0, {}), outcome.stdout
+    assert "--time-limit" not in outcome.stdout and "ratio.clip" in outcome.passed
 
 
 def test_supervised_training_is_said_to_be_that(audited, write, source_of):

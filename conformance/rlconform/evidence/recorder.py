@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from rlconform.evidence import gradients
+from rlconform.evidence.ascent import Ascent
 from rlconform.evidence.budget import Budget, longest_period
 from rlconform.evidence.computations import Tracer
 from rlconform.evidence.experience import LogEntry, Watched, flat_action
@@ -75,6 +76,7 @@ class Recorder:
         self._tape = Tape(self.recording.weights, self.recording.log.catalogue, self._called, self.guard)
         self._tracer = Tracer(self.recording.computations, self._untaped, self.guard)
         self.tokens = TokenWatch(self.recording, self._tape.clock, self.guard, seed)
+        self._ascent = Ascent(self.recording)
         self._embeds = False
         self._loss_scale = 1.0
         self._budget = budget or Budget()
@@ -512,8 +514,6 @@ class Recorder:
         self._listen()
         if not watching:
             return  # an optimiser may wrap another
-        if self._follows_tokens:
-            self.tokens.before_step(optimiser)
         weights = self.recording.weights
         held = [weights.add(tensor) for group in optimiser.param_groups for tensor in group["params"]]
         self._open_steps[-1] = step = OptimiserStep(
@@ -527,6 +527,9 @@ class Recorder:
             },
             before=self._samples([weight for weight in weights.all if weight.in_network] + held),
         )
+        negated = self._ascent.before_step(optimiser, step)
+        if self._follows_tokens:
+            self.tokens.before_step(optimiser, negated)
         self.recording.moments.before_step(optimiser, step.gradients)
 
     def _after_step(self, optimiser: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -555,6 +558,7 @@ class Recorder:
         if self._on_enough is None or not self._budget.spent or self.recording.moments.in_doubt:
             return
         self._keep_calls()
+        self._ascent.finish()
         if self._patience:
             with self._untaped():
                 self._stage = LastStage.after(self.recording, self._patience)

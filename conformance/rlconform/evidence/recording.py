@@ -39,6 +39,7 @@ class Backward:
     seeds: list[np.ndarray | float]
     gradients: dict[Node, np.ndarray]  # autograd's own, at each head and small weight that the loss reached
     accumulated: dict[Weight, Accumulation] = field(default_factory=dict)
+    negated: bool = False  # its seeds and gradients, since an optimiser maximised it
 
 
 @dataclass(eq=False)
@@ -53,6 +54,7 @@ class OptimiserStep:
     gradients: dict[Weight, np.ndarray]  # samples, after any clipping, of the weights that have one
     before: dict[Weight, np.ndarray]  # samples of every weight
     after: dict[Weight, np.ndarray] = field(default_factory=dict)
+    ascended: set[Weight] = field(default_factory=set)  # their gradients are of a loss's negative
 
     def moved(self, weight: Weight) -> bool:
         return weight in self.after and self.before[weight] is not self.after[weight]

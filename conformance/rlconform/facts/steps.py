@@ -45,11 +45,13 @@ def applied_gradients(run: RecordedRun) -> Iterator[Applied]:
 
 
 def climbs(run: RecordedRun, weights: Iterable[Weight]) -> bool:
-    """Whether the first step of these weights went along their gradient."""
+    """Whether the first step of these weights went along their loss's gradient."""
     weights = list(weights)
     step = next(iter(run.steps_moving(weights)), None)
     moves = [
-        (step.after[w] - step.before[w]) @ step.gradients[w] for w in weights if step and w in step.gradients
+        (step.after[w] - step.before[w]) @ step.gradients[w] * (-1 if w in step.ascended else 1)
+        for w in weights
+        if step and w in step.gradients
     ]
     return sum(moves) > 0
 

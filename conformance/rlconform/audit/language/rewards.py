@@ -24,13 +24,14 @@ from rlconform.audit.patches import Patches
 from rlconform.evidence import Recorder
 from rlconform.evidence.source import is_subjects, is_users, place_of_function
 from rlconform.evidence.tokens.completions import Completion
-from rlconform.evidence.tokens.log import Score, Stream
+from rlconform.evidence.tokens.log import Score, Stream, Text
 from rlconform.own_errors import theirs
 
 _FEWEST_VALUES = 3  # zeros that show a function to be flat; another value must come three times as often
 _FLAT = 0.8  # the share of them that are one value
 _GREATEST = 10.0  # of the constants that may be a function's best reward
 _EVEN_EVERY = 6  # groups; all of such a one earn the best, to show what equal rewards do
+_LARGEST_GROUP = 64  # past so many completions of one prompt, a filter is waiting for an uneven group
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Rewards:
         self._callers: set[CodeType] = set()  # of functions that score
         self._samplers: set[CodeType] = set()  # they were running while tokens were drawn
         self._latest: Stream | None = None
-        self._groups: dict[tuple, int] = {}
+        self._groups: dict[tuple, tuple[int, dict[Text, int]]] = {}  # each one's number, and its completions'
         self._profile, self._earlier = recorder.guard(self._event), sys.getprofile()
         recorder.tokens.on_pause = self._listen
         patches.callback(self._listen, False)
@@ -235,9 +236,11 @@ class Rewards:
 
     def _succeeds(self, completion: Completion) -> bool:
         """The same for equal completions, which neither a trained row nor a call can tell apart."""
-        group = self._groups.setdefault((completion.round, completion.prompt), len(self._groups))
+        key = completion.round, completion.prompt
+        group, members = self._groups.setdefault(key, (len(self._groups), {}))
+        member = members.setdefault(completion.tokens, len(members))
         luck = random.Random(repr(completion.tokens)).random()
-        return group % _EVEN_EVERY == 2 or luck < 0.5
+        return (group % _EVEN_EVERY == 2 and member < _LARGEST_GROUP) or luck < 0.5
 
 
 def _text(completion: Completion) -> tuple:

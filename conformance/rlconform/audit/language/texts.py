@@ -56,10 +56,13 @@ class Texts:
         return tokens.rstrip(spelt({*found.stops, *[found.pad] * (found.pad is not None)}))  # type: ignore[arg-type]
 
     def text_of(self, completion: Completion) -> str | None:
+        """As it was decoded: alone, or else with its prompt."""
         self._texts = self._texts or {
             self._bare(tokens): text.strip() for tokens, text in self._decoded.items()
         }
-        return self._texts.get(self._bare(spelt(completion.tokens)))
+        start = next(filter(None, completion.draws)).offset
+        alone, whole = completion.tokens, (*completion.stream.fed[:start], *completion.tokens)
+        return self._texts.get(self._bare(spelt(alone)), self._texts.get(self._bare(spelt(whole))))
 
     def shown(self, completion: Completion, given: Any) -> int | None:
         """How much of `given` is this completion, if it is in there. An empty one is in anything."""

@@ -114,8 +114,12 @@ class TokenWatch:
             found.gradients[backward] = found.gradients.get(backward, 0) + gradient / loss_scale
             self._unstepped.append((found, gradient / loss_scale))
 
-    def before_step(self, optimiser: torch.optim.Optimizer) -> None:
+    def before_step(self, optimiser: torch.optim.Optimizer, negated: list[Backward]) -> None:
         self.close()
+        for found in dict.fromkeys(each for each, _ in self._unstepped):
+            found.gradients |= {each: -found.gradients[each] for each in negated if each in found.gradients}
+        if negated:
+            self._unstepped = [(found, -gradient) for found, gradient in self._unstepped]
         if self._unstepped and not self._reinforcing:
             self._reinforcing = not self._is_supervised()
         if self._reinforcing:
