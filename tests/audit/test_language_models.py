@@ -126,6 +126,7 @@ RIGHT = {
     "few prompts, which come again": [
         ("random.randint(10, 49), random.randint(10, 49)", "random.randint(10, 12), 10")
     ],
+    "one prompt for every group": [("random.randint(10, 49), random.randint(10, 49)", "12, 34")],
     "a hard-coded cuda in bfloat16": [("policy = Model()", "policy = Model().cuda().bfloat16()")],
     "an objective that is maximised": [
         ("lr=1e-3)", "lr=1e-3, maximize=True)"),
@@ -172,7 +173,7 @@ def test_the_example_has_its_fault_named(audited):
 def test_a_right_script_conforms(audited, write, source_of, way):
     outcome = audited(write(source_of(EXAMPLE.name, MASK, *RIGHT[way])))
     assert (outcome.exit_code, outcome.objections) == (0, {}), outcome.stdout
-    assert outcome.fingerprint.values["kl_coef"] == 0.04
+    assert (outcome.fingerprint.values["kl_coef"], outcome.fingerprint.values["group_size"]) == (0.04, 8)
 
 
 @pytest.mark.parametrize("clause", WRONG)

@@ -54,6 +54,8 @@ def baseline(facts: Facts) -> Notes:
         )
         yield unexplained(message, at)
     advantage, size = groups.formula.advantage, groups.rewards.group_size
+    if not advantage.grouping.fault:  # one prompt may fill several groups
+        size = min(size, max(map(len, advantage.grouping.members)))
     yield measured("group_size", size)
     if size != facts.options.get("group_size", size):
         yield failed(

@@ -142,6 +142,14 @@ class Rewards:
                 "swapping the number of groups and their size",
             ),
         ]
+        if len(self.by_prompt.members) == len(self.batch.members):
+            # One prompt fills each rollout, so only the advantages show where its groups part.
+            common = int(np.gcd.reduce(rows[batch < max(batch.max(), 1)]))
+            found[3:] = [
+                Grouping(_numbered(list(zip(prompt, in_prompt // part, strict=True))))
+                for part in range(2, common + 1)
+                if common % part == 0
+            ]
         distinct: dict[tuple, Grouping] = {}
         for each in found:
             distinct.setdefault(

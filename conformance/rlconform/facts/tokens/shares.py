@@ -74,13 +74,14 @@ class Shares:
         own_rows, parts = _over(self._backwards, present) + whole * self._idle[1], self.micro_batches
         by_sequence, by_token, constant = self._of_reference(lengths, rows)
         in_part = 1 / (parts * _over(self._backwards, lengths))
-        groups = list(zip(self._steps, self._rewards.by_prompt.of[self._rewards.of_use], strict=True))
         size, in_group, in_rollout, rollout = self._rollouts(drops)
         yield Share(by_sequence, "sequence-mean")
         yield Share(by_token, "token-mean")
         if len({(use.row.step, use.completion.round) for use in self._uses}) == len(set(self._steps)):
             yield Share(rollout / (rows * in_rollout), "token-mean")  # a step trains on a part of one rollout
-        yield Share(_over(groups, present) / (rows * _over(groups, lengths)), "group-token-mean")
+        for grouping in (each for each in self._rewards.groupings if not each.fault):
+            groups = list(zip(self._steps, grouping.of[self._rewards.of_use], strict=True))
+            yield Share(_over(groups, present) / (rows * _over(groups, lengths)), "group-token-mean")
         yield Share(size / (rows * in_group), "group-token-mean")
         yield Share(constant, "constant")
         yield Share(np.ones(len(lengths)), "constant")
