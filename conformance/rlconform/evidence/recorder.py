@@ -57,8 +57,8 @@ class Recorder:
     """Records the training that this thread does on the environments and data given out by this object.
 
     Autocast is left off. Otherwise the run stays bit-identical, unless `patience` allows it a `LastStage`
-    of up to so many steps. A run with neither is watched for a language model, whose dropout is left off
-    and whose weights get `Jolts`.
+    of up to so many steps. A run with no environment or data set is watched for a language model, whose
+    dropout is left off and whose weights get `Jolts`.
     """
 
     def __init__(
@@ -337,9 +337,7 @@ class Recorder:
             self._skipped = self._idling
             with self._passing_backward(tensors, grad_tensors) if self._watching else nullcontext():
                 if self._skipped:
-                    return self._shortcuts.backward(
-                        [tensors] if isinstance(tensors, Tensor) else list(tensors)
-                    )
+                    return self._shortcuts.backward(_listed(tensors))
                 return backward(tensors, grad_tensors, *args, **kwargs)
 
         return watched
@@ -419,10 +417,7 @@ class Recorder:
     @contextmanager
     def _passing_backward(self, tensors: Any, seeds: Any) -> Iterator[None]:
         if self._follows_tokens and self.tokens.found_a_model:
-            with (
-                self._untaped(),
-                self._passing_tokens([tensors] if isinstance(tensors, Tensor) else list(tensors)),
-            ):
+            with self._untaped(), self._passing_tokens(_listed(tensors)):
                 yield
             if self.tokens.diverged:
                 self._finish()
@@ -435,7 +430,7 @@ class Recorder:
                 yield
             else:
                 self._shortcuts.end()
-                losses = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+                losses = _listed(tensors)
                 if self._unscaled and self._unscaled[0] is losses[0]:
                     losses, self._unscaled = [self._unscaled[1]], None
                 record = self._read_loss(losses, seeds)
@@ -569,6 +564,10 @@ class Recorder:
         on_enough, self._on_enough, self._stage = self._on_enough, None, None
         if on_enough is not None:
             on_enough()
+
+
+def _listed(tensors: Any) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
 def _space_of(rows: np.ndarray) -> spaces.Box:

@@ -54,7 +54,7 @@ class Shares:
 
     def all(self) -> list[Share]:
         finished = np.array([use.completion.finished for use in self._uses])
-        found: dict[tuple, Share] = {}
+        found: dict[bytes, Share] = {}
         for drops in (False, True)[: 1 + (finished.any() and not finished.all())]:
             counted = finished | (not drops)
             for lengths in self._lengths:
@@ -62,9 +62,9 @@ class Shares:
                     for share in self._forms(lengths * counted, whole, drops):
                         values = np.where(lengths * counted > 0, share.values, 0.0)
                         key = np.round(np.log(values.clip(1e-30)), 9).tobytes()
-                        known = found.get((key,))
+                        known = found.get(key)
                         if known is None or (known.fault and not share.fault):
-                            found[(key,)] = replace(share, values=values, drops_unfinished=drops)
+                            found[key] = replace(share, values=values, drops_unfinished=drops)
         return list(found.values())
 
     def _forms(self, lengths: np.ndarray, whole: bool, drops: bool) -> Iterator[Share]:
