@@ -76,6 +76,9 @@ class Attempt:
     needs_wider_observations: bool = False
     idle_environments: frozenset[int] = frozenset()  # they run episodes that are not trained on
     limit: Limit = "open"
+    warm_up: int = 0  # steps before training began
+    outran_tape: bool = False  # so nothing was judged
+    needs_whole_tape: bool = False
     lacked_a_key: bool = False  # perhaps: it crashed so after a probe had ended an episode
     single_done_flag: bool = False
     offline: bool = False
@@ -230,8 +233,9 @@ class _ScriptRun:
             lacked_a_key=self._lacked_a_key,
             single_done_flag=session.recorder.recording.log.single_done_flag,
             offline=session.recorder.recording.log.offline,
+            outran_tape=session.recorder.recording.outran_tape,
         )
-        if self._plan.conditions.rehearsal:
+        if self._plan.conditions.rehearsal or result.outran_tape:
             return result
         try:
             result.judgement = judgement = session.judge(self._plan.algorithm, interrupted=bool(cause))
@@ -267,6 +271,8 @@ class _ScriptRun:
                 running = experience.env[experience.reset_obs >= 0]
                 result.idle_environments = frozenset(map(int, np.setdiff1d(running, trained)))
             result.needs_wider_observations = recording.needs_wider_observations(experience)
+            result.needs_whole_tape = recording.trains_on_acting_passes
+            result.warm_up = min((each.steps_before for each in recording.backwards), default=0)
         if not cut.any() and (not budget or budget.limits.absent or result.ending == "finished"):
             result.limit = "absent"
         elif budget and budget.complete and not cut[recording.trained_steps(experience)].any():

@@ -1,6 +1,7 @@
 """Puts what a probe emits into the types, dtypes, shapes and devices of a real answer."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,12 @@ import torch
 
 def like(example: Any, value: Any) -> Any:
     """`value` in the form of `example`. A fraction is never cut to fit an example that is whole."""
-    if isinstance(example, Mapping) and isinstance(value, dict):
+    if type(example) is type(value) is np.ndarray and (example.shape, example.dtype) == (
+        value.shape,
+        value.dtype,
+    ):
+        return value.copy()
+    if isinstance(value, dict) and isinstance(example, Mapping):
         formed: Any = example.copy() if hasattr(example, "copy") else dict(example)
         for key, part in value.items():
             formed[key] = like(example.get(key, None), part)
@@ -19,7 +25,7 @@ def like(example: Any, value: Any) -> Any:
     if not isinstance(example, torch.Tensor | np.ndarray | np.generic) or isinstance(value, dict | tuple):
         return value
     array = np.asarray(value)
-    if array.size == np.prod(example.shape):
+    if array.size == prod(example.shape):
         array = array.reshape(example.shape)
     fraction = array.dtype.kind == "f"
     if isinstance(example, torch.Tensor):

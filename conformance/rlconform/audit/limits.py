@@ -40,6 +40,10 @@ class Limits:
     def absent(self) -> bool:
         return not self.reached and (self._outlasted or len(self._cuts) >= _IRREGULAR_RESETS)
 
+    @property
+    def suspected(self) -> bool:
+        return bool(self.reached or self._cuts)
+
     def of_kind(self, also_terminated: bool) -> dict[int, LogEntry]:
         return {count: step for count, step in self.reached.items() if step.terminated == also_terminated}
 

@@ -11,6 +11,7 @@ The first run has episodes of at most 8 steps, so that every kind of ending is c
   limits. Where the task has no limit, a counter of up to 1,024 steps is waited for.
 - After an early end or a crash in mid-run, with low returns, and then the task's own limit, or longer
   episodes if it has none. A budget of episodes, or a test for "solved", can end a script in its warm-up.
+- If a gradient reaches a step that was only followed by rote, with every step on tape.
 - If rows could hardly be told apart, with 24 observation dimensions or many more discrete states. Running
   normalisation blurs narrow observations. A script with fixed sizes keeps its first result.
 """
@@ -50,8 +51,10 @@ def audit_script(plan: Plan) -> Attempt:
             rows="in rollouts" if "rollouts" in result.judgement.traits else "replayed",
             idle=result.idle_environments,
             coinciding=own_limit.in_doubt(result.judgement),
+            warm_up=result.warm_up,
+            cuts_seen=result.limit != "absent",
         )
-        own = runs.attempt(short_episodes=False, own_limit=question)
+        own = runs.attempt(short_episodes=False, own_limit=question, taped_whole=result.needs_whole_tape)
         if own.ending == "broke":
             result.ending, result.judgement.cut_short = own.ending, own.judgement.summary
         own_limit.settle(result, own)
@@ -67,7 +70,10 @@ class _Runs:
     def attempt(self, share_of_time: float = 1.0, **changes: Any) -> Attempt:
         conditions = replace(self.plan.conditions, **changes)
         time_left = max(self._deadline - time.monotonic(), 0) * share_of_time
-        return attempt(replace(self.plan, conditions=conditions, time_limit=time_left))
+        result = attempt(replace(self.plan, conditions=conditions, time_limit=time_left))
+        return (
+            self.attempt(share_of_time, **changes | {"taped_whole": True}) if result.outran_tape else result
+        )
 
     def adopt(self, result: Attempt) -> Attempt:
         """Hold later runs to the conditions of this one."""

@@ -1,5 +1,6 @@
 """Everything that is in force while audited code runs, for a script and for a `with` block alike."""
 
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from rlconform.audit.workers import keep_workers_in_sight
 from rlconform.checks import CHECKS, judge
 from rlconform.evidence import Recorder
 from rlconform.evidence.last_stage import PATIENCE
+from rlconform.evidence.rote import FIRST_STEPS
 from rlconform.findings import Finding, Judgement
 from rlconform.objections import binds
 from rlconform.spec import CLAUSES
@@ -35,6 +37,9 @@ _OTHER_FRAMEWORKS = {"jax": "JAX", "keras": "Keras", "tensorflow": "TensorFlow"}
 # Past these, going on would only use up the time limit.
 _UPDATES_IN_VAIN = 2000
 _STEPS_WITHOUT_NETWORK = 1000
+_DRAWS_AT_OWN_LIMIT = (
+    24  # steps of each rollout that are taped; the first run has judged how actions are drawn
+)
 
 
 class Session:
@@ -53,8 +58,15 @@ class Session:
     ) -> None:
         own = conditions.own_limit
         kind = InRollouts if own and own.rows == "in rollouts" else Replayed
-        self.at_own_limit = budget = kind(own.coinciding) if own else None
-        self.recorder = Recorder(self._have_enough, seed=seed, patience=0 if own else PATIENCE, budget=budget)
+        self.at_own_limit = budget = kind(own) if own else None
+        rote_after = _DRAWS_AT_OWN_LIMIT if own else FIRST_STEPS
+        self.recorder = Recorder(
+            self._have_enough,
+            seed=seed,
+            patience=0 if own else PATIENCE,
+            budget=budget,
+            rote_after=rote_after if conditions.may_rerun and not conditions.taped_whole else math.inf,
+        )
         if budget:
             budget.recording = self.recorder.recording
         self.stage = Stage(self.recorder, conditions, self._after_environment_step)

@@ -18,6 +18,8 @@ class OwnLimit:
     rows: Literal["replayed", "in rollouts"]
     idle: frozenset[int]  # environments that are not trained on, whose episodes may as well be short
     coinciding: bool  # wait for a termination on the last allowed step too
+    warm_up: int  # steps before training began
+    cuts_seen: bool  # short episodes were ended at their time limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class Conditions:
     float32: bool = False  # in place of half precision, from the start
     reward: str | None = None  # the name of the function that scores a language model's completions
     may_rerun: bool = True
+    taped_whole: bool = False  # no step is followed by rote
     past_untrained: bool = False  # an experiment that ends without training is passed over
     presuming: bool = False  # a batched task's endings may be guessed, since a rehearsal can follow
     # No probes: the tasks to watch, and for each whether to wait for a truncation.

@@ -7,6 +7,7 @@ fault: no verdict rests on it.
 import dis
 import inspect
 import sys
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -54,7 +55,8 @@ class Tracer:
     ) -> None:
         self._into, self._untaped = into, untaped
         self._on_line: Any = guard(self._line)
-        self._on = self._over = False
+        self._on = self._over = self._past_round_count = False
+        self._thread: int | None = None  # once it has started
         self._visits: Counter[Line] = Counter()
         self._since_step: set[Line] = set()
         self._running: dict[FrameType, Line] = {}
@@ -63,21 +65,33 @@ class Tracer:
     def start(self) -> None:
         """A debugger or a coverage tool keeps its place."""
         if not (self._on or self._over or sys.gettrace()):
-            self._on = True
+            self._on, self._thread = True, threading.get_ident()
             sys.settrace(self._enter)
             for frame in _stack():
                 frame.f_trace = self._enter(frame)
 
     def stop(self) -> None:
+        self._pause()
+        self._over = True
+
+    def _pause(self) -> None:
         if self._on and sys.gettrace() == self._enter:
             sys.settrace(None)
             for frame in _stack():
                 frame.f_trace = None
-        self._on, self._over = False, True
+        self._on = False
         self._running.clear()
 
-    def stepped(self) -> None:
+    def stepped(self, steps: int, ended: bool, sparingly: bool) -> None:
+        """Tracing halves Python's speed, so a long rollout is traced only where it may end.
+
+        That is at a round count of steps, or at the first end of an episode after one.
+        """
         self._since_step.clear()
+        if sparingly and threading.get_ident() == self._thread:
+            at_round_count = steps % 32 == 0 or steps % 50 == 0
+            (self.start if at_round_count or (ended and self._past_round_count) else self._pause)()
+            self._past_round_count = at_round_count or (self._past_round_count and not ended)
 
     def _enter(self, frame: FrameType, *_: Any) -> Any:
         return self._on_line if is_subjects(frame.f_code.co_filename) and _results(frame.f_code) else None

@@ -127,6 +127,7 @@ class Call:
     spread: Node | None = None  # and the rest of that distribution
     padding: int = 0  # rows of zeros that went through the network too, and that the loss left out
     joint: bool = False  # its rows went through the network together with others
+    by_rote: bool = False  # only its input and output were kept
 
     @property
     def training_mode(self) -> bool:

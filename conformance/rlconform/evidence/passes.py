@@ -35,7 +35,7 @@ class Passes:
         self.head_widths = {1, 2}
         self.action_widths: set[int] = set()
         self.choices = 0
-        self.steps = 0
+        self.steps = self.calls = 0
         self.work = 0  # multiplications
         self.precision = torch.float32
         self._known, self._catalogue, self._on_call = known, catalogue, on_call
@@ -300,8 +300,17 @@ class Passes:
         self.provenance.drop(out)
         if torch.is_grad_enabled():
             self._known.live[call] = pinned(out)
+        self.calls += 1
         self._on_call(call)
         return call
+
+    def repeat(self, like: Call, entry: Input, out: Tensor) -> None:
+        """Note a pass that went the same way as an earlier one. What becomes of its output is not taped."""
+        head = self._known.data(out)
+        head.kind, head.line, head.origins, head.since = "head", like.head.line, frozenset([head]), head.time
+        head.call = call = replace(like, head=head, inputs=(entry,), steps_before=self.steps)
+        call.serials, call.jacobians, call.by_rote = None, {}, True
+        self._on_call(call)
 
     def _distribution(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -57,7 +58,8 @@ class Recorder:
     """Records the training that this thread does on the environments and data given out by this object.
 
     Autocast is left off. Otherwise the run stays bit-identical, unless `patience` allows it a `LastStage`
-    of up to so many steps. A run with no environment or data set is watched for a language model, whose
+    of up to so many steps. A stretch of acting is followed by `Rote` after `rote_after` steps, which suits
+    only a run that can be made again should it outrun the tape. A run with no environment or data set is watched for a language model, whose
     dropout is left off and whose weights get `Jolts`.
     """
 
@@ -68,12 +70,14 @@ class Recorder:
         seed: int = 0,
         patience: int = 0,
         budget: Budget | None = None,
+        rote_after: float = math.inf,
     ) -> None:
         self.recording = Recording()
         self._on_enough: Callable[[], None] | None = on_enough or _stop
         self._seeds = np.random.SeedSequence(seed)
         self.guard = Guard()
         self._tape = Tape(self.recording.weights, self.recording.log.catalogue, self._called, self.guard)
+        self._tape.rote.first_steps = rote_after
         self._tracer = Tracer(self.recording.computations, self._untaped, self.guard)
         self.tokens = TokenWatch(self.recording, self._tape.clock, self.guard, seed)
         self._ascent = Ascent(self.recording)
@@ -87,6 +91,7 @@ class Recorder:
         self._env_numbers = count()
         self._first_probes: deque[ProbeEnv] = deque(maxlen=256)
         self._new_calls: deque[Call] = deque(maxlen=_CALLS_BETWEEN_UPDATES)
+        self._with_arithmetic: deque[Call] = deque()
         self._thread: int | None = None
         self._suspensions = self._pauses = 0
         self._started = False
@@ -160,15 +165,16 @@ class Recorder:
     @contextmanager
     def _untaped(self) -> Iterator[None]:
         """For our own use of torch. Other threads may step their environments meanwhile."""
-        here = threading.get_ident() == self._thread
-        if here:
-            self._pauses += 1
-        self._listen()
+        if threading.get_ident() != self._thread:
+            yield
+            return
+        self._pauses += 1
+        self._tape.listener.switch(False)
+        self.tokens.listener.switch(False)
         try:
             yield
         finally:
-            if here:
-                self._pauses -= 1
+            self._pauses -= 1
             self._listen()
 
     # Environments and data
@@ -242,7 +248,10 @@ class Recorder:
         if step.action is not None:
             self.recording.steps = self._tape.passes.steps = self.recording.steps + 1
             self._budget.stepped()
-            self._tracer.stepped()
+            self._tape.rote.stepped = step.env
+            self._tracer.stepped(
+                self.recording.steps, step.terminated or step.truncated, self._tape.rote.settled
+            )
             if self._tape.used:
                 with self._untaped():
                     self._tape.forget()
@@ -275,16 +284,18 @@ class Recorder:
         self.recording.forgot_calls |= len(self._new_calls) == _CALLS_BETWEEN_UPDATES
         self._new_calls.append(call)
         self.recording.precision = self._tape.passes.precision
-        if (
-            call.width == 1 and self.recording.steps
-        ):  # a value of what was collected, so advantages may follow
+        if call.by_rote:
+            return
+        if call.width == 1 and self.recording.steps:  # a value of what was collected: advantages may follow
             self._tracer.start()
-        if len(self._new_calls) > _CALLS_WITH_ARITHMETIC:
-            self._new_calls[-_CALLS_WITH_ARITHMETIC - 1].head.descendants = None
+        self._with_arithmetic.append(call)
+        if len(self._with_arithmetic) > _CALLS_WITH_ARITHMETIC:
+            self._with_arithmetic.popleft().head.descendants = None
 
     def _keep_calls(self) -> None:
         self.recording.calls.extend(self._new_calls)
         self._new_calls.clear()
+        self._with_arithmetic.clear()
 
     def _weights_since_step(self) -> set[Weight]:
         calls = takewhile(lambda call: call.steps_before == self.recording.steps, reversed(self._new_calls))
@@ -425,6 +436,7 @@ class Recorder:
         taped = self._tape.listener.on
         self._tracer.stop()
         with self._untaped():
+            self._tape.rote.trained()
             if not taped:
                 self._all_taped = False
                 yield
@@ -439,6 +451,7 @@ class Recorder:
                 ):
                     yield
                 self.recording.backwards += [] if self._unread else [record]
+                self.recording.outran_tape |= self._tape.rote.differentiated
                 self._budget.consulted(self._weights_since_step())
                 self._keep_calls()
                 self._budget.afford(self._tape.known.copied, self._tape.passes.work)
@@ -451,6 +464,8 @@ class Recorder:
                 self._budget.passed_backward()
             if not self._budget.taping:
                 self._tape.forget()
+        if self.recording.outran_tape:
+            self._finish()
         self._stop_if_enough()
 
     @contextmanager

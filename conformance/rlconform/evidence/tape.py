@@ -20,6 +20,7 @@ from rlconform.evidence.graph import Call, Node, Ref, calls_behind, with_refs
 from rlconform.evidence.known import Hidden, Known, What, layout_of, tensors_in
 from rlconform.evidence.passes import Passes
 from rlconform.evidence.provenance import Rows
+from rlconform.evidence.rote import Rote, signature
 from rlconform.evidence.source import current_place
 from rlconform.evidence.torch_internals import (
     Operator,
@@ -44,6 +45,7 @@ class Tape:
         self.listener = OperatorListener(guard(self._hear))
         self.known = Known(weights)
         self.passes = Passes(self.known, catalogue, on_call)
+        self.rote = Rote(self.known, self.passes, catalogue)
         self.clock = self.known.clock
         self.used = False  # since it last forgot
         self._provenance = self.passes.provenance
@@ -58,7 +60,18 @@ class Tape:
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
         """Note a linear layer that ran while the listener was off."""
-        self.used, width = True, out.shape[-1] if out.ndim else 1
+        self.used, rote, calls = True, self.rote, self.passes.calls
+        if not (rote.follows() and type(weight) is torch.nn.Parameter and has_storage(out)):
+            rote.interrupt()
+            self._linear(x, weight, bias, out)
+        elif rote.expects(key := (id(weight), id(bias), x.shape, out.requires_grad)):
+            rote.recite(x, out)
+        else:
+            self._linear(x, weight, bias, out)
+            rote.learn(key, x, out, self.passes.calls - calls)
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
+        width = out.shape[-1] if out.ndim else 1
         (x, input_axis), (out, member_axis) = beneath_vmap(x), beneath_vmap(out)
         parts = [beneath_vmap(part)[0] for part in (weight, bias) if part is not None]
         if beneath_vmap(weight)[1] is None:
@@ -67,9 +80,21 @@ class Tape:
             self.passes.linear(x, parts, out, width, (input_axis, member_axis))
 
     def _hear(self, operator: Operator, args: tuple, kwargs: dict) -> Any:
-        self.used, op = True, traits(operator)
+        self.used, op, rote = True, traits(operator), self.rote
         if op.composite:
             return theirs(self.listener.decomposed, operator, args, kwargs)
+        if not rote.follows():
+            return self._taped(operator, op, args, kwargs)
+        if rote.expects(key := (id(operator), signature(args))):
+            result = theirs(operator, *args, **kwargs)
+            rote.recite(None, result)
+            return result
+        calls = self.passes.calls
+        result = self._taped(operator, op, args, kwargs)
+        rote.learn(key, None, result, self.passes.calls - calls)
+        return result
+
+    def _taped(self, operator: Operator, op: Traits, args: tuple, kwargs: dict) -> Any:
         if op.view:
             if isinstance(args[0], torch.nn.Parameter) and has_storage(args[0]):
                 self.known.weights.add(args[0])

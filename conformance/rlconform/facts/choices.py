@@ -37,7 +37,7 @@ def choices_since(run: RecordedRun, time: int) -> list[list[Choice]]:
     trained_on = np.isin(experience.env, experience.env if envs is None else list(envs))
     groups: dict[Hashable, list[Choice]] = defaultdict(list)
     turns: Counter[Hashable] = Counter()
-    for call in reversed(run.calls_between(time)):
+    for call in (each for each in reversed(run.calls_between(time)) if not each.by_rote):
         shapes = tuple(weight.tensor.shape for weight in call.weights)
         group = groups[shapes, turns[call.steps_before, shapes]]
         if len(group) >= _MOST_PASSES:

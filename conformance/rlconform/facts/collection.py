@@ -32,6 +32,7 @@ class Passes:
         steps, times = len(run.experience.time), run.experience.time
         self.outputs = np.full((steps, like.width), np.nan)
         self.inputs = np.full((steps, _MARKS), np.nan)
+        self.by_rote = np.zeros(steps, dtype=bool)
         self.exact = self.sure = True  # the observations were given as emitted, and identified beyond doubt
         for call in run.calls_between(current.collected_since, current.start):
             if call.network == like.network and (rows := run.rows(call)):
@@ -39,6 +40,7 @@ class Passes:
                 kept = (at >= 0) & ((call.head.time < times[at]) == acting)
                 self.outputs[at[kept]] = call.outputs[kept]
                 self.inputs[at[kept]] = marks(rows.seen[kept])
+                self.by_rote[at[kept]] = call.by_rote
                 self.sure &= rows.sure or not kept.any()
                 self.exact &= rows.exact or not kept.any()
 
@@ -143,7 +145,7 @@ class Collection:
         amid = trained[(trained > self.steps.min()) & (trained < self.steps.max())]
         # A normalised observation may simply not have been recognised.
         identified = np.isfinite(self.acting[0].outputs[amid, 0]) | self.acting[0].sure
-        return int(((self.position(amid) < 0) & identified).sum())
+        return int(((self.position(amid) < 0) & identified & ~self.acting[0].by_rote[amid]).sum())
 
 
 def _form(sampler: Sampler) -> Hashable:
