@@ -53,6 +53,10 @@ class AtOwnLimit(Budget, ABC):
         return self.complete or self.limits.absent or self._passes_in_all >= _MOST_PASSES
 
     @property
+    def may_thin(self) -> bool:
+        return False
+
+    @property
     def idling(self) -> bool:
         return not self.taping
 

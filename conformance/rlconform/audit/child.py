@@ -271,7 +271,7 @@ class _ScriptRun:
                 running = experience.env[experience.reset_obs >= 0]
                 result.idle_environments = frozenset(map(int, np.setdiff1d(running, trained)))
             result.needs_wider_observations = recording.needs_wider_observations(experience)
-            result.needs_whole_tape = recording.trains_on_acting_passes
+            result.needs_whole_tape = recording.keeps_graphs
             result.warm_up = min((each.steps_before for each in recording.backwards), default=0)
         if not cut.any() and (not budget or budget.limits.absent or result.ending == "finished"):
             result.limit = "absent"

@@ -78,11 +78,11 @@ class Budget:
         self._passes_this_round += 1
         self._late_passes_left = max(0, self._late_passes_left - 1)
 
-    def optimised(self, optimiser: object, step: OptimiserStep) -> None:
+    def optimised(self, optimiser: object, step: OptimiserStep, *, taped: bool) -> None:
         self._updates[id(optimiser)] += 1
         if new := [w for w in step.gradients if w not in self._trained]:
             self._trained.update(new)
-            self._has_latecomer |= not self.taping and not self.offline
+            self._has_latecomer |= not taped and not self.offline
         self._origins.update(w.first_value.tobytes() for w in step.gradients if step.moved(w))
         frozen = [w for w in step.before if w.in_network and not w.statistic and w not in self._trained]
         self._frozen = [weight for weight in frozen if weight.lasting]
@@ -98,6 +98,10 @@ class Budget:
         if self._passes_this_round == 0:
             return self._rounds < 2 or self._steps_while_training < self._acting_steps
         return self._rounds == 2 and self._passes_this_round < self._later_passes
+
+    @property
+    def may_thin(self) -> bool:
+        return not self._late_passes_left
 
     @property
     def idling(self) -> bool:

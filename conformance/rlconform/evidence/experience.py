@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import gymnasium
@@ -206,18 +207,18 @@ class Experience:
         """The observation of each serial; −1 for one that names none, or is forgotten."""
         positions = serials - self.first_serial
         known = (positions >= 0) & (positions < len(self.emitted))
-        return np.where(known, np.append(self.emitted, -1)[np.where(known, positions, -1)], -1)
+        return np.where(known, self.emitted[positions * known] if known.any() else -1, -1)
 
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
 
-    @property
+    @cached_property
     def ordinary(self) -> np.ndarray:
         """Steps in mid-episode. A subject may also cut an episode short by a reset of its own."""
         return ~self.ended & (self.reset_obs < 0)
 
-    @property
+    @cached_property
     def following(self) -> np.ndarray:
         """The next step of the same episode."""
         return self.step_from[self.next_obs]

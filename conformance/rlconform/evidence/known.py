@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -37,16 +37,19 @@ class Hidden:
     def behind(cls, call: Call) -> Hidden:
         return cls(call.inputs, call.weights, call.random, call.batch_statistics, call.trainable)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Hidden], last: frozenset[Weight], *, softmax: bool) -> Hidden:
+        inputs, weights, random, batch_statistics, trainable = {}, {}, False, False, False
+        for part in parts:
+            inputs.update(dict.fromkeys(part.inputs))
+            weights.update(dict.fromkeys(part.weights))
+            random |= part.random
+            batch_statistics |= part.batch_statistics
+            trainable |= part.trainable
+        return cls(tuple(inputs), tuple(weights), random, batch_statistics, trainable, last, softmax)
+
     def __or__(self, other: Hidden) -> Hidden:
-        return Hidden(
-            tuple(dict.fromkeys(self.inputs + other.inputs)),
-            tuple(dict.fromkeys(self.weights + other.weights)),
-            self.random or other.random,
-            self.batch_statistics or other.batch_statistics,
-            self.trainable or other.trainable,
-            self.last | other.last,
-            self.softmax or other.softmax,
-        )
+        return self.joined([self, other], self.last | other.last, softmax=self.softmax or other.softmax)
 
 
 What = Node | Hidden | Weight | None

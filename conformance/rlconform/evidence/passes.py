@@ -22,7 +22,7 @@ from rlconform.evidence.catalogue import Catalogue
 from rlconform.evidence.graph import Call, Input, Node, calls_behind, data_node, upstream
 from rlconform.evidence.known import Hidden, Known, What, tensors_in
 from rlconform.evidence.memory import Memory
-from rlconform.evidence.provenance import Provenance, Rows, kept_axes
+from rlconform.evidence.provenance import Provenance, Rows, kept_axes, spread
 from rlconform.evidence.torch_internals import Traits, base_of, pinned
 from rlconform.evidence.weights import Weight
 
@@ -94,7 +94,7 @@ class Passes:
         ):
             entry = _sample_of(tensor, rows, next(self._known.clock))
         else:
-            serials = np.broadcast_to(rows.serials.max(-1), tensor.shape[:-1])
+            serials = spread(rows.serials.max(-1), tensor.shape[:-1])
             serials = serials.take(0, member_axis) if member_axis is not None and serials.ndim else serials
             entry = Input(self._known.ref(tensor, what), member_axis, serials.ravel(), rows.columns)
             if not torch.is_grad_enabled() and member_axis is None and rows.serials.shape[-1] == 1:
@@ -116,18 +116,19 @@ class Passes:
     ) -> None:
         """`axes` are those of `x` and of `out` that run over an ensemble."""
         rows = self._rows(x)
-        hidden = self._through(self.entering(x, rows, axes[0]), parts)
+        matrix = self._weights_in(parts[0])
+        hidden = self._through(self.entering(x, rows, axes[0]), [matrix, *map(self._weights_in, parts[1:])])
         self.work += out.numel() * (x.shape[-1] if x.ndim else 1)
         if rows and out.ndim == x.ndim + 1 and axes[1] is not None:  # every member got the same rows
             rows, x = rows._replace(serials=np.expand_dims(rows.serials, axes[1])), x.unsqueeze(axes[1])
         rows = rows and kept_axes(rows, (*out.shape[: x.ndim - 1], -1), out.shape)
-        layer = next(iter(self._weights_in(parts[0]).weights[-1:]), None)
+        layer = matrix.weights[-1] if matrix.weights else None
         if layer and layer.tensor.shape in self._wide_outputs and not layer.feeds:
             self._distribution(hidden, out, int(parts[0].storage_offset()), layer, axes[1], rows)
         elif width in self.head_widths and not (layer and layer.feeds):
             self._head(hidden, out, int(parts[0].storage_offset()), width, axes[1], rows)
         else:
-            self._keep(out, replace(hidden, last=frozenset(filter(None, [layer]))))
+            self._keep(out, Hidden.joined([hidden], frozenset([layer] if layer else []), softmax=False))
             self.provenance.note(out, rows)
 
     def product(self, args: tuple, out: Tensor) -> bool:
@@ -170,7 +171,8 @@ class Passes:
         for state in states:
             hidden |= self.entering(state, None)
         weights = [part for part in parts if self._known.of(part) or not states]
-        hidden = self._through(hidden, [part for part in weights if not any(part is each for each in states)])
+        weights = [part for part in weights if not any(part is each for each in states)]
+        hidden = self._through(hidden, list(map(self._weights_in, weights)))
         outs = list(tensors_in([result]))[:3]
         self.work += outs[0].numel() * (parts[0].numel() // len(parts[0])) * ("embedding" not in name)
         for out in outs:
@@ -196,6 +198,18 @@ class Passes:
             hidden = replace(hidden, batch_statistics=True)
         self._keep(out, hidden)
         self.provenance.note(out, rows and rows._replace(columns=None))
+
+    @staticmethod
+    def is_activated(what: What, x: Any) -> bool:
+        """Whether a function of each element of `x` may take the short way of `activation`."""
+        whole = type(x) is Tensor and x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes()
+        return type(what) is Hidden and bool(what.inputs) and whole
+
+    def activation(self, hidden: Any, x: Tensor, result: Any) -> None:
+        """What `inside` does, for the operation that networks make most."""
+        for out in tensors_in([result]):
+            self._keep(out, hidden)
+            self.provenance.copy(x, out)
 
     def inside(
         self,
@@ -243,12 +257,10 @@ class Passes:
         if out.ndim and not out.is_meta:
             self._widths[out.untyped_storage().data_ptr()] = out.shape[-1], pieces
 
-    def _through(self, hidden: Hidden, parts: Sequence[Tensor]) -> Hidden:
+    def _through(self, hidden: Hidden, parts: Sequence[Hidden]) -> Hidden:
         for layer in hidden.last:
             layer.feeds = True
-        for part in parts:
-            hidden |= self._weights_in(part)
-        return replace(hidden, last=frozenset(), softmax=False)
+        return Hidden.joined([hidden, *parts], frozenset(), softmax=False)
 
     def _weights_in(self, tensor: Tensor) -> Hidden:
         what = self._known.of(tensor)
@@ -295,7 +307,7 @@ class Passes:
             each = (
                 rows.serials if head.value.size == rows.serials.size else rows.serials.max(-1, keepdims=True)
             )
-            call.serials = call.table(np.broadcast_to(each, head.value.shape))[0, :, 0].copy()
+            call.serials = call.table(spread(each, head.value.shape))[0, :, 0].copy()
         self._known.remember(out, head)
         self.provenance.drop(out)
         if torch.is_grad_enabled():

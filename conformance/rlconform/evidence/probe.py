@@ -60,16 +60,21 @@ class ProbeEnv(gymnasium.Env):
         self._elapsed = 0
         self._terminates_at = 0
         self._endings = ["termination", "both", "termination", "truncation"]  # taken from the end
+        self._ending = ""
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
+        if self.lasts and self._ending and not self._elapsed:  # a reset that only seeds costs no long episode
+            self._endings.append(self._ending)
         self._elapsed = 0
         early = int(self._random.integers(2, TIME_LIMIT))
         if not self._endings:
             self._endings = [str(ending) for ending in self._random.permutation(_ENDINGS)]
         ending, limit = self._endings.pop(), self.time_limit
+        self._ending = ending
         if self.lasts and not (limit or self.steps):  # the task may end its episodes by a count of its own
             self._endings.append(ending)
+            self._ending = ""
             self._terminates_at = early
         elif ending == "termination" or not (limit or self.lasts):
             self._terminates_at = early

@@ -44,6 +44,11 @@ class Provenance:
     def drop(self, tensor: Tensor) -> None:
         self._trails.pop(tensor.untyped_storage(), None)
 
+    def copy(self, source: Tensor, out: Tensor) -> None:
+        """Each of the two fills its storage, in the same order."""
+        if trail := self._trails.get(source.untyped_storage()):
+            self._trails[out.untyped_storage()] = trail
+
     def rows(self, tensor: Tensor, *, look_up: bool) -> Rows | None:
         """`look_up` a tensor that is plain data, by its values."""
         if not has_storage(tensor) or not tensor.numel():
@@ -114,11 +119,13 @@ class Provenance:
         if rows is None or (size != out.numel() and not partly):
             self._trails.pop(storage, None)
             return False
-        order = sorted(range(out.ndim), key=lambda axis: -out.stride()[axis] * (out.shape[axis] > 1))
-        serials, shape = rows.serials.transpose(order), [out.shape[axis] for axis in order]
+        serials, shape = rows.serials, tuple(out.shape)
+        if not out.is_contiguous():
+            order = sorted(range(out.ndim), key=lambda axis: -out.stride()[axis] * (out.shape[axis] > 1))
+            serials, shape = serials.transpose(order), tuple(shape[axis] for axis in order)
         varying = max((axis + 1 for axis, length in enumerate(serials.shape) if length > 1), default=0)
         block = prod(shape[varying:])
-        flat = np.broadcast_to(serials.reshape(serials.shape[:varying]), shape[:varying]).ravel()
+        flat = spread(serials.reshape(serials.shape[:varying]), shape[:varying]).ravel()
         if size == out.numel():
             self._trails[storage] = Trail(flat, block, rows.part, rows.columns)
             return True
@@ -138,12 +145,19 @@ class Provenance:
         return True
 
 
+def spread(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """`np.broadcast_to` takes as long as a small layer, even with nothing to do."""
+    return values if values.shape == tuple(shape) else np.broadcast_to(values, shape)
+
+
 def kept_axes(rows: Rows, before: Sequence[int], after: Sequence[int]) -> Rows | None:
     """After an operation that keeps the leading axes. Of stacked frames, the newest names the row."""
     kept = next((n for n, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
     kept = min(len(before), len(after)) if kept is None else kept
     if kept == 0 and rows.serials.size > 1 and len(before) != 3:  # three axes may be one picture's
         return None
+    if kept == len(before) - 1 == len(after) - 1 and rows.serials.shape[-1] == 1:
+        return Rows(rows.serials, rows.part)
     serials = rows.serials.max(tuple(range(kept, len(before))))
     return Rows(np.reshape(serials, (*serials.shape, *[1] * (len(after) - kept))), rows.part)
 
@@ -163,6 +177,8 @@ def _seen_through(tensor: Tensor, trail: Trail) -> np.ndarray | None:
     shape, block = tensor.shape, trail.block
     if shape[:1] == trail.serials.shape and tensor.numel() == block * shape[0] and tensor.stride(0) == block:
         return trail.serials.reshape(-1, *[1] * (len(shape) - 1))
+    if len(trail.serials) == 1 and tensor.numel() <= block:
+        return trail.serials.reshape([1] * len(shape))
     serials, offset = trail.serials, int(tensor.storage_offset())
     strides = [stride * (length > 1) for length, stride in zip(shape, tensor.stride(), strict=True)]
 
@@ -227,18 +243,18 @@ def _joined(
         return _merged([r._replace(serials=r.serials.max(-1, keepdims=True)) for r in known])._replace(
             columns=columns
         )
-    pieces = list(_spread(pairs))
+    pieces = list(_pieces(pairs))
     if name == "stack":
         return known[0]._replace(serials=np.stack(pieces, axis))
     return known[0]._replace(serials=np.concatenate(pieces, axis))
 
 
-def _spread(pairs: Sequence[tuple[Tensor, Rows | None]]) -> Iterator[np.ndarray]:
+def _pieces(pairs: Sequence[tuple[Tensor, Rows | None]]) -> Iterator[np.ndarray]:
     for tensor, rows in pairs:
         serials = (
             rows.serials.max(-1, keepdims=True) if rows and tensor.ndim else rows.serials if rows else SILENT
         )
-        yield np.broadcast_to(serials, (*tensor.shape[:-1], 1)[: tensor.ndim])
+        yield spread(np.asarray(serials), (*tensor.shape[:-1], 1)[: tensor.ndim])
 
 
 def _picks_columns(name: str, args: tuple) -> bool:

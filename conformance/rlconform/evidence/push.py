@@ -21,6 +21,7 @@ from rlconform.evidence.weights import Weight
 ACTIONS = 32
 _PUSH = 12.0  # saturates tanh, yet leaves exp finite
 _WINDOW = 256  # actions; enough to show a policy that chooses two in five of them
+_LONG_WINDOW = 4096  # and one in eight, where the share of random ones falls slowly
 
 
 class Push:
@@ -37,7 +38,7 @@ class Push:
         self._owed = 0  # steps that will carry out the pushed output
         self._heads: set[Weight | None] = set()  # pushed since the last step
         self._outdated = False
-        self._latest: deque[tuple[int, np.ndarray]] = deque(maxlen=_WINDOW)
+        self._latest: deque[tuple[int, np.ndarray]] = deque(maxlen=_LONG_WINDOW)
 
     def pushed(self, matrix: Tensor, out: Tensor, rows: int) -> Tensor:
         """A layer's output for a few rows, or where it is the trained policy's, a saturated stand-in."""
@@ -74,16 +75,19 @@ class Push:
                 seen.actions.append(action)
                 self._latest.append((self._turns % 2, action))
             if seen.steps % ACTIONS == 0 and not seen.followed:
-                seen.followed = self._followed()
+                latest = list(self._latest)
+                seen.followed = self._followed(latest[-_WINDOW:]) or (
+                    seen.steps % _WINDOW == 0 and self._followed(latest)
+                )
         self._outdated = False
         self._heads.clear()
         return owed > 0
 
-    def _followed(self) -> bool:
+    def _followed(self, latest: list[tuple[int, np.ndarray]]) -> bool:
         """By the actions' place or, as where a spread was pushed, by their distance from the middle."""
-        if not self._latest:
+        if not latest:
             return False
-        sides, actions = map(np.array, zip(*self._latest, strict=True))
+        sides, actions = map(np.array, zip(*latest, strict=True))
         if isinstance(self._space, spaces.Box):
             actions = actions.clip(self._space.low.ravel(), self._space.high.ravel())
         effects = np.hstack([actions, np.abs(actions - np.median(actions, axis=0))])

@@ -33,6 +33,7 @@ from rlconform.evidence.regrouping import Maker, regrouped
 from rlconform.evidence.shortcuts import Shortcuts
 from rlconform.evidence.source import current_place
 from rlconform.evidence.tape import Tape
+from rlconform.evidence.thinning import Thinning
 from rlconform.evidence.tokens.dropout import dropout_left_off
 from rlconform.evidence.tokens.probe import probe_task
 from rlconform.evidence.tokens.watch import TokenWatch
@@ -59,8 +60,8 @@ class Recorder:
 
     Autocast is left off. Otherwise the run stays bit-identical, unless `patience` allows it a `LastStage`
     of up to so many steps. A stretch of acting is followed by `Rote` after `rote_after` steps, which suits
-    only a run that can be made again should it outrun the tape. A run with no environment or data set is watched for a language model, whose
-    dropout is left off and whose weights get `Jolts`.
+    only a run that can be made again should it outrun the tape. A run with no environment or data set is
+    watched for a language model, whose dropout is left off and whose weights get `Jolts`.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Recorder:
         self._patience = patience
         self._stage: LastStage | None = None
         self._shortcuts = Shortcuts()
+        self._thinning = Thinning(self.recording.log)
         self._skipped = False  # the latest backward pass was
         self._env_numbers = count()
         self._first_probes: deque[ProbeEnv] = deque(maxlen=256)
@@ -248,6 +250,7 @@ class Recorder:
         if step.action is not None:
             self.recording.steps = self._tape.passes.steps = self.recording.steps + 1
             self._budget.stepped()
+            self._thinning.stepped(self._budget.may_thin)
             self._tape.rote.stepped = step.env
             self._tracer.stepped(
                 self.recording.steps, step.terminated or step.truncated, self._tape.rote.settled
@@ -270,10 +273,14 @@ class Recorder:
     def _idling(self) -> bool:
         return self.hurrying or (self._watching and self._budget.idling)
 
+    @property
+    def _taping(self) -> bool:
+        return self._watching and self._budget.taping and not self._thinning.in_batch
+
     def _listen(self) -> None:
         """Imports and the building of networks are left alone: taping starts with the first use of either."""
         if threading.get_ident() == self._thread:
-            self._tape.listener.switch(self._started and self._watching and self._budget.taping)
+            self._tape.listener.switch(self._started and self._taping)
             self.tokens.listener.switch(self._follows_tokens and self._watching)
 
     @property
@@ -307,7 +314,10 @@ class Recorder:
                 return self._stage.linear(linear, input, weight, bias)
             if self._idling:
                 return Shortcuts.layer(linear, -2, input, weight, bias)
-            if not self._watching or not self._budget.taping or self.recording.log.action_space is None:
+            if self._thinning.skips and self._watching and input.ndim:
+                self._thinning.layer(input.numel() // max(1, input.shape[-1]), input.shape[-1])
+                self._listen()
+            if not self._taping or self.recording.log.action_space is None:
                 return linear(input, weight, bias)
             self._started = True
             with self._untaped():
@@ -321,6 +331,8 @@ class Recorder:
         def watched(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             if self._idling:
                 return Shortcuts.layer(convolve, -4, input, *args, **kwargs)
+            if self._thinning.skips and self._watching and input.ndim > 3:
+                self._thinning.layer(len(input), 0)
             self._started |= self._watching and self.recording.log.action_space is not None
             self._listen()
             return convolve(input, *args, **kwargs)
@@ -433,7 +445,8 @@ class Recorder:
             if self.tokens.diverged:
                 self._finish()
             return
-        taped = self._tape.listener.on
+        taped = self._tape.listener.on and not self._thinning.skips
+        self._thinning.passed_backward()
         self._tracer.stop()
         with self._untaped():
             self._tape.rote.trained()
@@ -454,6 +467,7 @@ class Recorder:
                 self.recording.outran_tape |= self._tape.rote.differentiated
                 self._budget.consulted(self._weights_since_step())
                 self._keep_calls()
+                self._thinning.taped(record, self._tape.known.copied)
                 self._budget.afford(self._tape.known.copied, self._tape.passes.work)
             while self._first_probes and self.recording.steps:
                 # The second rollout, as long as the first, ends on a termination.
@@ -487,10 +501,12 @@ class Recorder:
         unread = [call for ref in refs for call in self._tape.passes.learn_outputs(ref.node)]
         fed = any(entry.ref.node.origins for call in unread for entry in call.inputs)
         self._unread = bool(unread) and (fed or not any(head.call and head.call.from_layer for head in found))
-        refs, found = regrouped(Maker(self._tape.clock, self._called, self.recording.steps), refs, found)
+        steps = self.recording.steps
+        self.recording.keeps_graphs |= any(head.call and head.call.steps_before < steps for head in found)
+        refs, found = regrouped(Maker(self._tape.clock, self._called, steps), refs, found)
         return Backward(
             time=next(self._tape.clock),
-            steps_before=self.recording.steps,
+            steps_before=steps,
             place=current_place().at(refs[0].node.line),
             losses=refs,
             seeds=[1.0 if seed is None else seed.numpy(force=True).copy() for seed in seeds],
@@ -553,7 +569,8 @@ class Recorder:
                 optimiser, step.gradients, step.time, step.steps_before, step.place
             )
             self.recording.updates += 1
-            self._budget.optimised(optimiser, step)
+            self._budget.optimised(optimiser, step, taped=self._budget.taping and not self._thinning.skips)
+            self._thinning.in_batch = False
             if self._follows_tokens and self.tokens.found_a_model:
                 self.tokens.after_step(step)
         self._pauses -= 1

@@ -120,6 +120,7 @@ class Recording:
     pushed: Pushed | None = None
     late_draws: LateDraws | None = None
     finished: bool = False  # the subject came to its own end
+    keeps_graphs: bool = False  # a loss was made of the passes of earlier steps, as REINFORCE's is
     outran_tape: bool = False  # a loss was made of a pass that was followed by rote, so nothing can be judged
     forgot_calls: bool = False  # a long warm-up made more than are kept
     steps: int = 0  # of environments
@@ -173,15 +174,6 @@ class Recording:
         obs = np.concatenate([np.zeros(0, dtype=int), *found])
         steps = experience.step_from[obs[obs >= 0]]
         return np.unique(steps[steps >= 0])
-
-    @property
-    def trains_on_acting_passes(self) -> bool:
-        """As REINFORCE does, which keeps each step's log π with its graph."""
-        return any(
-            head.call and head.call.steps_before < backward.steps_before
-            for backward in self.backwards
-            for head in backward.gradients
-        )
 
     def needs_wider_observations(self, experience: Experience) -> bool:
         """They have too few dimensions to be told apart once transformed, or are states that come again."""

@@ -104,7 +104,10 @@ def _subject_lines(passing: str | None = None, start: FrameType | None = None) -
 
 
 def current_line() -> Line | None:
-    return next(_subject_lines(), None)
+    frame: FrameType | None = sys._getframe(1)  # asked at every operation, so without a generator
+    while frame and _owner(frame.f_code.co_filename) == "plumbing":
+        frame = frame.f_back
+    return frame and Line(frame.f_code.co_filename, frame.f_lineno)
 
 
 def current_place(passing: str | None = None) -> Place:

@@ -111,6 +111,12 @@ class Tape:
                     weight.written_at = current_place()
             return theirs(operator, *args, **kwargs)
 
+        elementwise = op.pointwise and len(known) == 1 and not (op.random or op.writes_out)
+        if elementwise and self.passes.is_activated(known[0], args[0]):
+            result = theirs(operator, *args, **kwargs)
+            self.passes.activation(known[0], args[0], result)
+            return result
+
         given = self._rows(op, tensors, known)
         inside = self._is_inside(op, tensors, known, given)
         followed = (op.random or any(known)) and not (

@@ -72,7 +72,7 @@ class Weights:
                 weight = self._by_identity[id(tensor)] = Weight(tensor, sample(tensor))
             self.all.append(weight)
         # `parameter.data = ...` moves a weight to new storage.
-        sharing = self._by_storage.setdefault(tensor.untyped_storage(), [])
-        if weight not in sharing:
-            sharing.append(weight)
+        storage = tensor.untyped_storage()
+        if weight not in (sharing := self._by_storage.get(storage, [])):
+            self._by_storage[storage] = [*sharing, weight]
         return weight
