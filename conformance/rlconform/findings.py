@@ -37,6 +37,7 @@ class Finding:
     advisory: bool = False  # this failure of a MUST clause counts as a failed SHOULD
     # "case": from a worked case or another staged experiment. "nothing": the subject declined the trial.
     basis: Literal["training", "case", "nothing"] = "training"
+    at_any_limit: bool = False  # an objection that the length of the episodes has no bearing on
     behind: tuple[Finding, ...] = ()  # further objections to the clause, from the same recording
 
     @property

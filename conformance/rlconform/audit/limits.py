@@ -5,6 +5,16 @@ from collections import Counter
 from rlconform.evidence.experience import LogEntry
 from rlconform.evidence.probe import LONG_EPISODE
 
+# The clauses that such steps bear on.
+TRUNCATION = ("target.truncation", "gae.truncation")
+AT_TIME_LIMITS = (
+    *TRUNCATION,
+    "data.transition",
+    "data.final-observation",
+    "data.autoreset",
+    "target.terminal",
+    "gae.episode-cut",
+)
 _IRREGULAR_RESETS = 8  # this many, at no one length, are owed to something other than a counter
 
 

@@ -7,32 +7,30 @@ and one that ends episodes by its own counter never gets that far.
 from dataclasses import replace
 
 from rlconform.audit.child import Attempt
+from rlconform.audit.limits import AT_TIME_LIMITS, TRUNCATION
 from rlconform.findings import Finding, Judgement, worst
 from rlconform.objections import binds
 from rlconform.spec import CLAUSES
 
-_TRUNCATION = ("target.truncation", "gae.truncation")
-_AT_TIME_LIMITS = (
-    *_TRUNCATION,
-    "data.transition",
-    "data.final-observation",
-    "data.autoreset",
-    "target.terminal",
-    "gae.episode-cut",
-)
 # These pass for want of a wrong row, and long episodes leave too few such rows for a replay to draw.
 _BY_ABSENCE = ("data.transition", "data.autoreset")
 _WRONG = ("fail", "unexplained")
 
 
-def in_doubt(judgement: Judgement) -> bool:
-    return any(_decisive(judgement, clause).verdict in _WRONG for clause in _AT_TIME_LIMITS)
+def acquits(short: Judgement, own: Judgement) -> bool:
+    """The objection may then have been about a termination on the last allowed step, which `own` lacks."""
+    pairs = ((_decisive(short, clause), _decisive(own, clause)) for clause in AT_TIME_LIMITS)
+    sampled = "replay" in short.traits
+    return any(
+        first.verdict in _WRONG and second.verdict == "pass" and _overrules(second, first, sampled=sampled)
+        for first, second in pairs
+    )
 
 
 def settle(short: Attempt, own: Attempt) -> None:
     """Amend the judgement of the run on `short` episodes."""
     judgement = short.judgement
-    for clause in _AT_TIME_LIMITS:
+    for clause in AT_TIME_LIMITS:
         first, second = _decisive(judgement, clause), _decisive(own.judgement, clause)
         # On so few updates, the second run may have been taken for an algorithm that it is not.
         counts = not judgement.account or (CLAUSES[clause].general and binds(CLAUSES[clause], judgement))
@@ -40,7 +38,7 @@ def settle(short: Attempt, own: Attempt) -> None:
             _replace(judgement, second)
         elif (
             counts
-            and clause in _TRUNCATION
+            and clause in TRUNCATION
             and first.message
             and second.verdict != "pass"
             and not first.objects
@@ -52,7 +50,7 @@ def settle(short: Attempt, own: Attempt) -> None:
 
 def _overrules(second: Finding, first: Finding, *, sampled: bool) -> bool:
     if second.verdict == "pass":
-        if sampled and first.objects and first.clause in _BY_ABSENCE:
+        if first.at_any_limit or (sampled and first.objects and first.clause in _BY_ABSENCE):
             return False
         return first.verdict not in ("pass", "error")
     return second.objects and worst([first, second]) is second

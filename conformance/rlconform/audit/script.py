@@ -8,7 +8,8 @@ The first run has episodes of at most 8 steps, so that every kind of ending is c
   its own actions until an episode ends. The probe then ends episodes in the same way.
 - On a single task, with the task's own time limit until a row that it cuts is trained on. A script may
   hard-code `if t == 1000`, or end episodes by its own counter, so this run settles the clauses about time
-  limits. Where the task has no limit, a counter of up to 1,024 steps is waited for.
+  limits. Where the task has no limit, a counter of up to 1,024 steps is waited for. If this run clears
+  the script, another also waits for a termination on the last allowed step.
 - After an early end or a crash in mid-run, with low returns, and then the task's own limit, or longer
   episodes if it has none. A budget of episodes, or a test for "solved", can end a script in its warm-up.
 - If a gradient reaches a step that was only followed by rote, with every step on tape.
@@ -18,6 +19,7 @@ The first run has episodes of at most 8 steps, so that every kind of ending is c
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rlconform.audit import own_limit, real_endings
@@ -50,11 +52,13 @@ def audit_script(plan: Plan) -> Attempt:
         question = OwnLimit(
             rows="in rollouts" if "rollouts" in result.judgement.traits else "replayed",
             idle=result.idle_environments,
-            coinciding=own_limit.in_doubt(result.judgement),
             warm_up=result.warm_up,
             cuts_seen=result.limit != "absent",
         )
-        own = runs.attempt(short_episodes=False, own_limit=question, taped_whole=result.needs_whole_tape)
+        ask = partial(runs.attempt, short_episodes=False, taped_whole=result.needs_whole_tape)
+        own = ask(own_limit=question)
+        if own_limit.acquits(result.judgement, own.judgement):
+            own = ask(own_limit=replace(question, coinciding=True))
         if own.ending == "broke":
             result.ending, result.judgement.cut_short = own.ending, own.judgement.summary
         own_limit.settle(result, own)

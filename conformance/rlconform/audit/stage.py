@@ -17,9 +17,9 @@ class OwnLimit:
 
     rows: Literal["replayed", "in rollouts"]
     idle: frozenset[int]  # environments that are not trained on, whose episodes may as well be short
-    coinciding: bool  # wait for a termination on the last allowed step too
     warm_up: int  # steps before training began
     cuts_seen: bool  # short episodes were ended at their time limit
+    coinciding: bool = False  # wait for a termination on the last allowed step too
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,10 @@ def attempt(plan: Plan) -> Attempt:
         if report.exists():
             result = pickle.loads(report.read_bytes())
         elif (scratch / child.JUDGING_FILE).exists():
-            result = _unreported("broke", "rlconform itself failed. Please report this")
+            cause = (
+                "judging outlasted the time limit, which --time-limit raises" if hung else "its process died"
+            )
+            result = _unreported("broke", f"rlconform itself failed: {cause}. Please report this")
         elif hung:
             result = _unreported("timed out", "The time limit ran out in native code. --time-limit raises it")
         else:

@@ -1,7 +1,7 @@
 """What a check yields: a verdict on some part of the code, or something that it measured."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,11 @@ def failed(message: str, faults: Faults = "", at: Location = NOWHERE, *, advisor
     """An `advisory` failure of a MUST clause counts as a failed SHOULD."""
     fault = faults if isinstance(faults, str) else next((name for name, holds in faults.items() if holds), "")
     return Finding("", "fail", message, fault and f"This matches {fault}.", at, bool(advisory))
+
+
+def at_any_limit(objection: Finding) -> Finding:
+    """Of code that is seen to know when the task cuts an episode, so that short ones do not mislead it."""
+    return replace(objection, at_any_limit=True)
 
 
 def unexplained(message: str, at: Location) -> Finding:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 _NEWTON_STEPS = 8
+_CONVERGED = 1e-6  # a step that leaves an error of its square
 _EVEN = 1e-3  # of the gap between two atoms of a support
 
 
@@ -46,13 +47,20 @@ class Atoms:
             return (value + rest).reshape(shape)
         margin = (self.support[1] - self.support[0]) / 4  # no tilt reaches an edge
         value = value + (value.clamp(self.support[0] + margin, self.support[-1] - margin) - value).detach()
-        for _ in range(_NEWTON_STEPS):
-            probabilities, distances, variance = self._moments(rest)
-            mean = (probabilities * self._support(rest)).sum(self.axis, keepdim=True)
-            stride = (value - mean) / variance
-            limit = 1 / variance.sqrt()
-            rest = rest + stride.clamp(-limit, limit) * distances
-        return rest.reshape(shape)
+        # Where Newton's method has converged, its last step alone has the gradient of all.
+        near = rest.detach()
+        for _ in range(_NEWTON_STEPS - 1):
+            near = near + (step := self._tilt(value.detach(), near))
+            if step.abs().max() < _CONVERGED:
+                break
+        near = rest + (near - rest.detach())
+        return (near + self._tilt(value, near)).reshape(shape)
+
+    def _tilt(self, value: Tensor, logits: Tensor) -> Tensor:
+        probabilities, distances, variance = self._moments(logits)
+        mean = (probabilities * self._support(logits)).sum(self.axis, keepdim=True)
+        limit = 1 / variance.sqrt()
+        return ((value - mean) / variance).clamp(-limit, limit) * distances
 
     def slopes(self, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each atom in the value, and of the value in each atom."""

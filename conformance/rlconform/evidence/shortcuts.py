@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +13,12 @@ from rlconform.evidence.gradients import leaves
 
 _ROWS = 8  # that are computed, and repeated for the others; batch statistics need several
 _FIRST_PASSES = 8  # of which each trained weight is in some
+
+
+@lru_cache(maxsize=16)
+def _repeated(rows: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.arange(rows, device=device) % _ROWS
 
 
 class Shortcuts:
@@ -25,7 +32,7 @@ class Shortcuts:
         if x.ndim < -axis or x.shape[axis] <= 2 * _ROWS or (args[:1] and args[0].ndim < 2):
             return layer(x, *args, **kwargs)
         out = layer(x.narrow(axis, 0, _ROWS), *args, **kwargs)
-        return out.index_select(axis, torch.arange(x.shape[axis], device=x.device) % _ROWS)
+        return out.index_select(axis, _repeated(x.shape[axis], x.device))
 
     def backward(self, losses: list[Tensor]) -> None:
         """Code that reads or clips gradients must still find some."""

@@ -14,6 +14,7 @@ _NUDGE = 2.0**-26  # so short that it hardly ever spans the knee of a loss
 _FAR = 1e3
 _LONG_STEP = 4
 _MOST_BISECTIONS = 48
+_MOST_DOUBLINGS = 24  # a gradient that keeps its sign for so far has no minimum in float32
 _DISTANCES = np.array([-30, -2.3, -0.31, -0.004, 0.004, 0.31, 2.3, 30])[:, None]
 _SHIFT = 7.3  # past any knee of a loss
 
@@ -92,7 +93,7 @@ class Minimum:
             # Where the loss is not curved, as on Huber's flanks, close in on the change of sign.
             found = searching & (curved | (high - low < ZERO))
             self.target[found], self.curvature[found] = (point - step)[found], slope[found]
-            searching &= ~found & (gradient != 0)
+            searching &= ~found & (gradient != 0) & (np.isfinite(high - low) | (attempt < _MOST_DOUBLINGS))
             if not searching.any():
                 break
             stride = np.where(np.isfinite(high - low), (high - low) / 2, 2.0**attempt)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rlconform.checks.engine import check
 from rlconform.checks.gae.recursion import compare_rows
-from rlconform.checks.notes import Notes, failed, passed, unchecked, unexplained
+from rlconform.checks.notes import Notes, at_any_limit, failed, passed, unchecked, unexplained
 from rlconform.facts import Facts
 from rlconform.facts.advantages import Estimate
 from rlconform.facts.boundaries import Ending
@@ -105,7 +105,7 @@ def _also_terminated(estimate: Estimate) -> Notes:
             "treating every ending at the time limit as a time-out",
             estimate.rollout.run.recording.log.single_done_flag,
         )
-        yield failed(f"a value is bootstrapped on {seen}", fault, at, advisory=single_flag)
+        yield at_any_limit(failed(f"a value is bootstrapped on {seen}", fault, at, advisory=single_flag))
     else:
         yield unexplained(f"A ≠ r − V(s) on {seen}", at)
 

@@ -5,7 +5,7 @@ import numpy as np
 from rlconform.checks.compare import count_of, number
 from rlconform.checks.data.transition import bootstraps_at_limits
 from rlconform.checks.engine import check
-from rlconform.checks.notes import Notes, dialect, failed, passed
+from rlconform.checks.notes import Notes, at_any_limit, dialect, failed, passed
 from rlconform.checks.target.bellman import compare_targets
 from rlconform.facts import Facts
 
@@ -88,7 +88,7 @@ def truncation(facts: Facts) -> Notes:
         )
         had = "still bootstrap" if any(faults.values()) else "had target ≠ reward"
         message = both.rows(verdict=f"that terminated on the last allowed step {had}")
-        yield failed(message, faults, at, advisory=facts.run.recording.log.single_done_flag)
+        yield at_any_limit(failed(message, faults, at, advisory=facts.run.recording.log.single_done_flag))
     elif (cut.among & rows.tells_apart).any():
         yield dialect("truncated-rows", "kept")
         also = (
