@@ -18,6 +18,8 @@ UNKNOWN = -1  # the row could not be identified
 INVENTED = -2  # no environment emitted the row
 _WIDE = 8  # dimensions that keep thousands of observations apart under drifting normalisation
 _AT_ONCE = 2  # among the forms of normalised observations
+_CACHED = 1 << 17  # distances that are computed at once, so that they stay in the processor's cache
+_FEWEST_AT_ONCE = 16  # rows
 _NEAR_TO_FAR = 0.4  # a match must be this much nearer than the runner-up
 
 
@@ -298,13 +300,13 @@ def _match(values: np.ndarray, known: np.ndarray, *, refine: bool) -> np.ndarray
 
 
 def _nearest(values: np.ndarray, known: np.ndarray, ratio: float = _NEAR_TO_FAR) -> np.ndarray:
-    lengths = np.square(known).sum(1)
+    known = np.hstack([known, np.square(known).sum(1, keepdims=True)])
     found = []
-    for chunk in np.array_split(values, 1 + len(values) * len(known) // 4_000_000):
-        squares = lengths - 2 * chunk @ known.T + np.square(chunk).sum(1)[:, None]
-        nearest, each = squares.argmin(1), np.arange(len(chunk))
-        first = squares[each, nearest]
+    for chunk in np.array_split(values, 1 + len(values) // max(_FEWEST_AT_ONCE, _CACHED // len(known))):
+        squares = np.hstack([-2 * chunk, np.ones((len(chunk), 1))]) @ known.T  # less the row's own length
+        nearest, each, own = squares.argmin(1), np.arange(len(chunk)), np.square(chunk).sum(1)
+        first = squares[each, nearest] + own
         squares[each, nearest] = np.inf
-        clear = (first < ratio**2 * squares.min(1)) & (first < 0.25 * values.shape[1])
+        clear = (first < ratio**2 * (squares.min(1) + own)) & (first < 0.25 * values.shape[1])
         found.append(np.where(clear, nearest, UNKNOWN))
     return np.concatenate(found)

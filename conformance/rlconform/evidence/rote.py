@@ -22,6 +22,7 @@ from rlconform.evidence.passes import Passes
 FIRST_STEPS = 144  # a usual rollout of 128 is taped whole
 _STRIDE = 23  # of later steps, one in so many is taped; a prime, so that no habit of a script hides between
 _LAST_STEPS = 8  # taped where the rollout before ended, since a last row is often made by other code
+_MOST_EVENTS = 512  # between two steps; more are no acting, but a loop over a rollout's rows
 _UNWATCHED = 8  # steps after training in which nothing is learned, so that frequent training pays nothing
 
 
@@ -124,7 +125,9 @@ class Rote:
 
     def learn(self, key: Hashable, x: Tensor | None, result: Any, calls: int) -> None:
         """Of what the tape has just heard, and made so many `calls` of. `x` is a linear layer's input."""
-        assert self._at
+        if len(self._heard) >= _MOST_EVENTS:
+            self._at = None
+            return
         results = [_lesson(self._known.of(out), calls) for out in tensors_in([result])]
         inputs = list(dict.fromkeys(entry for each in results if each for entry in each.inputs))
         entered = next((entry for entry in inputs if entry not in self._inputs.values()), None)
