@@ -131,7 +131,9 @@ class Budget:
     @property
     def _most_updates(self) -> int:
         """Of one optimiser. It takes two moves of a target to show its period."""
-        waiting = self._frozen and max(self._moves.values(), default=0) <= 1
+        layers = [sum(w.tensor.ndim > 1 for w in weights) for weights in (self._frozen, self._trained)]
+        # One idle layer beside trained ones is a head that another phase trains.
+        waiting = layers[0] > (layers[1] > 1) and max(self._moves.values(), default=0) <= 1
         return self._limit or (self.longest_period if waiting else LONGEST_PERIOD) + _MARGIN
 
     @property

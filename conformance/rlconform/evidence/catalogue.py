@@ -100,6 +100,12 @@ class Catalogue:
             for key, serial in zip(as_keys(rows[new].astype(np.float32)), serials[new].tolist(), strict=True):
                 self._tables[part].setdefault(key, serial)
 
+    def are_as_emitted(self, rows: Tensor, serials: np.ndarray) -> bool:
+        back = serials - self._entries[-1].serial - 1
+        if not (self._widths and ((-len(self._entries) <= back) & (back < 0)).all()):
+            return False
+        return _numbers(rows).tobytes() == b"".join(self._entries[n].next_obs for n in back.tolist())
+
     # Vectors and pictures
 
     def find(self, tensor: Tensor) -> Found | None:

@@ -47,6 +47,7 @@ class Node:
     weight: Weight | None = None
     descendants: list[Node] | None = None  # of a head, in order
     since: float = np.inf  # the time of the earliest head among its origins
+    form: int | None = None  # a hash of the operations behind it, once the judge has asked
 
     @property
     def ref(self) -> Ref:

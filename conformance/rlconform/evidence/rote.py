@@ -162,12 +162,9 @@ class Rote:
 
     def _is_observation(self, entry: Input, x: Tensor | None) -> bool:
         """One that its values alone identify: nothing was done to it in torch that the tape would undo."""
-        form = self._catalogue.form
-        if entry.serials is None or entry.sampled or entry.columns or entry.ref.node.kind != "data":
+        if x is None or x.ndim > 2 or entry.serials is None or entry.ref.node.kind != "data":
             return False
-        if x is None or form is None or x.ndim > 2 or x.shape[-1:] != (form.width,):
-            return False
-        return bool(entry.serials.min() >= UNNAMED or self._catalogue.find(x))
+        return bool(entry.serials.min() >= UNNAMED) or self._catalogue.are_as_emitted(x, entry.serials)
 
 
 def signature(arguments: Iterable[Any]) -> tuple:

@@ -140,12 +140,12 @@ class Collection:
 
     @property
     def undrawn(self) -> int:
-        """Trained steps amid the drawn ones that the sampling code did not choose."""
+        """Trained steps on tape, after the first drawn one, that the sampling code did not choose."""
         trained = np.unique(np.concatenate([minibatch.steps for minibatch in self.round.minibatches]))
-        amid = trained[(trained > self.steps.min()) & (trained < self.steps.max())]
+        later, acting = trained[trained > self.steps.min()], self.acting[0]
         # A normalised observation may simply not have been recognised.
-        identified = np.isfinite(self.acting[0].outputs[amid, 0]) | self.acting[0].sure
-        return int(((self.position(amid) < 0) & identified & ~self.acting[0].by_rote[amid]).sum())
+        identified = np.isfinite(acting.outputs[later, 0]) | (acting.sure & (later < self.steps.max()))
+        return int(((self.position(later) < 0) & identified & ~acting.by_rote[later]).sum())
 
 
 def _form(sampler: Sampler) -> Hashable:

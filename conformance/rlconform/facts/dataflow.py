@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterable
 from typing import Protocol, TypeVar
-from weakref import WeakKeyDictionary
 
 from rlconform.evidence.graph import Call, Node, calls_behind, upstream
 from rlconform.evidence.recording import Backward
@@ -16,8 +15,6 @@ class _Term(Protocol):
 
 
 Term = TypeVar("Term", bound=_Term)
-
-_ARITHMETIC: WeakKeyDictionary[Backward, Hashable] = WeakKeyDictionary()
 
 
 def loss_calls(backward: Backward) -> list[Call]:
@@ -81,22 +78,18 @@ def own_line(backward: Backward, anchors: Iterable[Node]) -> Line | None:
 
 def arithmetic(backward: Backward) -> Hashable:
     """The operations behind a loss and the actions in it, without their numbers."""
-    if backward not in _ARITHMETIC:
-        _ARITHMETIC[backward] = _operations(backward)
-    return _ARITHMETIC[backward]
-
-
-def _operations(backward: Backward) -> Hashable:
     actions = [entry.ref for call in loss_calls(backward) for entry in call.inputs]
-    return tuple(
-        (
-            node.name,
-            node.line,
-            *((ref.layout.offset, ref.carries_gradient) for ref in node.inputs if ref.node.origins),
-            *(arg > 0 for arg in node.args if isinstance(arg, float)),
-        )
-        for node in upstream(ref.node for ref in (*backward.losses, *actions))
-    )
+    ends = [ref.node for ref in (*backward.losses, *actions)]
+    # Advantages that were summed in torch are thousands of operations, which every minibatch shares.
+    for node in upstream(ends, stop=lambda node: node.form is not None):
+        if node.form is None:
+            inputs = (
+                (ref.node.form, ref.layout.offset, ref.carries_gradient) if ref.node.origins else None
+                for ref in node.inputs
+            )
+            signs = (arg > 0 for arg in node.args if isinstance(arg, float))
+            node.form = hash((node.name, node.line, *inputs, *signs))
+    return tuple(node.form for node in ends)
 
 
 def by_kind(terms: Iterable[Term]) -> list[list[Term]]:

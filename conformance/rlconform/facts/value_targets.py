@@ -10,7 +10,7 @@ from rlconform.facts.fitting import columns, exact_fit
 from rlconform.facts.oracle import expected
 from rlconform.facts.renewal import Errors, Moved, drawn_from
 from rlconform.facts.rounds import Round, value_targets
-from rlconform.facts.tolerances import ADVANTAGE, FEWEST_ROWS, SETTING, close
+from rlconform.facts.tolerances import ADVANTAGE, FEWEST_ROWS, MAJORITY, SETTING, close
 from rlreference.returns import lambda_return
 
 
@@ -67,6 +67,10 @@ class ValueTargets:
             fit and close(fit.coefficients[0], 1) and abs(np.nanmean(residuals)) <= self.tolerance
         )
         self.rescaled = bool(fit and fit.coefficients[0] > SETTING)
+        # Only newer values could explain them, and no sum is known over a row that ends wrongly.
+        summable = np.isfinite(self.errors.summed(self.errors.delta, form.decay))[rows]
+        if not (plain or self.rescaled or self.centred) and summable.mean() < MAJORITY:
+            return False
         stray = (
             None
             if self.centred
