@@ -44,17 +44,26 @@ def test_planted_fault_fails_its_own_clause(audit, source_of, script, edit, clau
     assert "train.py:" in result.wrong[clause].location.sentence
 
 
-def test_hard_coded_time_limit_is_not_accused(audit, source_of):
-    """On short episodes this script would store a time limit as terminal. On its own task it does not."""
-    counting = (
-        ("next_obs, done))", "next_obs, terminated if length == 200 else done))"),
+def at_step_200(stored):
+    return (
+        ("next_obs, done))", f"next_obs, {stored} if length == 200 else done))"),
         ("        done = term", "        length += 1\n        done = term"),
         ("env.reset(), 0.0", "env.reset(), 0.0\n            length = 0"),
         ("    episode_return = 0.0", "    episode_return = length = 0"),
     )
-    result = audit(source_of("train_sac.py", *counting), *QUICK)
+
+
+def test_hard_coded_time_limit_is_not_accused(audit, source_of):
+    """On short episodes this script would store a time limit as terminal. On its own task it does not."""
+    result = audit(source_of("train_sac.py", *at_step_200("terminated")), *QUICK)
     assert result.wrong == {}
     assert result.decided["target.truncation"].verdict == "pass"
+
+
+def test_hard_coded_time_limit_must_not_hide_a_termination(audit, source_of):
+    result = audit(source_of("train_sac.py", *at_step_200("False")), *QUICK)
+    assert list(result.wrong) == ["target.truncation"]
+    assert "terminated on the last allowed step" in result.wrong["target.truncation"].message
 
 
 def test_hard_coded_time_limit_beyond_the_first_rollouts_is_not_accused(audit, source_of):
