@@ -40,7 +40,8 @@ def snapshot(snapshot):
 
 
 def masked(text):
-    return NUMBER.sub("#", FOLDER.sub("", " ".join(text.split())))
+    """NumPy pads a row whose numbers differ in sign."""
+    return NUMBER.sub("#", FOLDER.sub("", " ".join(text.split()))).replace("[ ", "[").replace(" ]", "]")
 
 
 def described(judgement):

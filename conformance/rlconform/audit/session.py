@@ -9,7 +9,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.modules.module import (
+    register_module_forward_pre_hook,
+    register_module_parameter_registration_hook,
+)
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from typing_extensions import Self
 
@@ -216,6 +219,8 @@ class Session:
         # The stop may have to wait for the recorded thread, which must add nothing meanwhile.
         self._recording.enter_context(self.recorder.suspended())
         self._enough = True
+        if threading.get_ident() != self._thread:  # whose next update may be a whole rollout away
+            self._recording.enter_context(register_module_forward_pre_hook(lambda *_: self._stop_if_enough()))
         self._stop_if_enough()
 
     def _stop_if_enough(self) -> None:
