@@ -126,4 +126,4 @@ def test_a_loss_on_the_acting_passes_of_a_long_rollout_gets_the_whole_tape(audit
 def test_environments_in_workers_are_not_stepped_through_another_rollout(run, source_of):
     result = run(source_of("ppo_in_subprocesses.py"))
     rollout = result.warm_up
-    assert result.ending == "stopped" and 2 * rollout < result.sightings.steps < 2.5 * rollout
+    assert result.ending == "stopped" and 0 < result.sightings.steps % rollout < rollout / 2

@@ -21,8 +21,8 @@ less where `budget.py` finds passes dear. It then only samples weights, until ea
 times, a copy that only acts once, and each trainable network has been stepped, or 1,100 updates have passed
 (10,000 with discrete actions). The latest 600,000 steps (at most 256 MB) and 32,768 passes of a warm-up are
 kept. What only repeats itself is taped in part: long stretches of acting, as `rote.py` says, and a replay's
-later updates, as `thinning.py` says. Training that turns NaN is judged up to that point. Of an interrupted run
-the last round of training is left out, since it may be half done.
+later updates, as `thinning.py` says. Training that turns NaN is judged up to that point. Of an interrupted
+run the last round of training is left out, since it may be half done.
 
 Autocast is left off, since three digits cannot tell γ = 0.99 from 0.995. Otherwise recording changes nothing,
 until a last stage in runs that are thrown away. There the policy's output is pushed to ±12, because a young
