@@ -6,7 +6,7 @@ from rlconform.mutants import MUTANTS, VARIANTS, select
 from rlconform.mutants.copies import adapter_for
 from rlconform.mutants.running import attempt, variants_for
 from rlconform.runner import judge_adapter, trials_for
-from rlconform.spec import CLAUSES
+from rlconform.spec import CLAUSES, clauses_for
 from rlconform.spec.dialects import DIALECTS
 
 # The reference has no recurrent policy. `tests/audit/test_reach.py` plants these clauses' faults in a script.
@@ -59,7 +59,8 @@ def test_a_right_variant_passes_the_main_recorded_run(variant):
     main = [trial for trial in trials_for(algorithm) if trial.name == "training"]
     judgement = judge_adapter(adapter_for(algorithm, None, variant), algorithm, trials=main)
     assert [each for each in judgement.findings if each.objects] == []
-    assert sum(each.verdict == "pass" for each in judgement.findings) >= 15
+    decided = {each.clause for each in judgement.findings if each.verdict in ("pass", "inapplicable")}
+    assert {clause.id for clause in clauses_for(algorithm) if clause.core} - decided == set()
 
 
 def test_a_policy_that_only_draws_the_next_action_is_seen_to_choose_it():

@@ -53,6 +53,8 @@ def _overrules(second: Finding, first: Finding, *, sampled: bool) -> bool:
         if first.at_any_limit or (sampled and first.objects and first.clause in _BY_ABSENCE):
             return False
         return first.verdict not in ("pass", "error")
+    if second.at_any_limit and not first.at_any_limit:
+        return True  # the rows that its own limit cut were right, whatever the short episodes showed
     return second.objects and worst([first, second]) is second
 
 
