@@ -243,7 +243,10 @@ class Identifier:
         start = max(0, emitted - 4 * self._environments) if acting else 0
         best = np.full(len(values), UNKNOWN)
         for form in np.roll(np.arange(len(self._forms)), -self._form):
-            found = _match(values, self._forms[form][start:emitted], refine=not acting)
+            known = self._forms[form][start:emitted]
+            found = _match(values, known, refine=not acting)
+            # A normaliser turns its first observation into zeros, and that need not be the first one emitted.
+            found[np.isin(found, np.flatnonzero(~known.any(1)))] = UNKNOWN
             if acting and len(set(found[found >= 0])) < len(np.unique(values[found >= 0], axis=0)):
                 continue  # unlike rows are not one observation
             if (found >= 0).sum() > (best >= 0).sum():

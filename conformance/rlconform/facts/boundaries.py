@@ -117,7 +117,8 @@ class Boundaries:
             # Where the next row was not seen, a row tells nothing about its trace.
             untraced = self.holds(bootstrap)
             telling = rows & (followed | untraced | (not trace))
-            if telling.any() and (self.holds(bootstrap, trace) | (untraced & ~followed))[telling].all():
+            shown = telling & ~untraced if trace else telling
+            if shown.any() and (self.holds(bootstrap, trace) | (untraced & ~followed))[telling].all():
                 return Ending(rows, bootstrap, trace)
         return Ending(rows, None, False)
 

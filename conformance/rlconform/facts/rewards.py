@@ -30,11 +30,16 @@ def drifts_like_normalisation(
     usual = np.abs(in_time / np.median(scales) - 1) < _SAME_SCALE
     if usual.mean() > MAJORITY and usual[:3].any() and usual[-3:].any() and not usual.all():
         return False  # one scale holds from first to last, and some rows depart from it
-    order = np.lexsort((steps, run.experience.env[steps]))
-    jumps, reward_jumps = np.diff(np.log(scales[order])), np.diff(np.log(np.abs(given[order])))
+    # Each environment may have a normaliser of its own, or all may share one.
+    orders = np.lexsort((steps, run.experience.env[steps])), np.argsort(steps)
+    return len(steps) < _FEWEST_JUMPS or any(_is_smooth(scales[order], given[order]) for order in orders)
+
+
+def _is_smooth(scales: np.ndarray, given: np.ndarray) -> bool:
+    jumps, reward_jumps = np.diff(np.log(scales)), np.diff(np.log(np.abs(given)))
     # A scale that jumps with the reward itself is some other function of it, such as its sign.
     follows_reward = abs(np.corrcoef(jumps, reward_jumps)[0, 1]) > MOST
-    return bool(len(steps) < _FEWEST_JUMPS or (np.median(np.abs(jumps)) < _SMOOTH and not follows_reward))
+    return bool(np.median(np.abs(jumps)) < _SMOOTH and not follows_reward)
 
 
 def drifting_scale(run: RecordedRun, steps: np.ndarray, scales: np.ndarray, step: int) -> tuple[float, float]:

@@ -30,15 +30,24 @@ def terminal(facts: Facts) -> Notes:
         elif ending.bootstrap == "nothing":
             yield passed(f"nothing is bootstrapped on all {ending.rows.sum()} terminated rows")
         elif ending.rows.any():
+            only_last = _bootstraps_only_last_rows(estimate, ending.rows)
             faults = {
-                "leaving the terminal mask out of δ": ending.bootstrap in ("final", "reset"),
+                "leaving the terminal mask out of δ": ending.bootstrap in ("final", "reset")
+                and not only_last,
                 "masking the whole of δ, and not V(s′) alone": ending.bootstrap == "void",
+                "bootstrapping at the rollout's end, even if the episode terminated there": only_last,
             }
             yield failed(
                 f"A ≠ r − V(s) on {_seen(estimate, ending, 'nothing', 'terminated')}",
                 faults,
                 estimate.at(ending.rows),
             )
+
+
+def _bootstraps_only_last_rows(estimate: Estimate, rows: np.ndarray) -> bool:
+    ends, last = estimate.ends, estimate.rollout.last
+    wrong, bootstraps = rows & ~ends.holds("nothing"), ends.holds("final") | ends.holds("reset")
+    return bool(wrong.any() and (last & bootstraps)[wrong].all() and (rows & ~last).any())
 
 
 def reset_observation(estimate: Estimate) -> Finding:

@@ -58,9 +58,14 @@ def minibatch(facts: Facts) -> Notes:
         raise NotSeen("the rows of some minibatches could not be identified")
     if not whole:
         raise NotSeen("no whole epoch was seen")
-    yield measured(
-        "rollout_steps", len({row for term in whole[0].minibatches for row in term.obs.tolist() if row >= 0})
-    )
+    yield measured("rollout_steps", _size(whole[0]))
+
+
+def _size(current: Round) -> int:
+    """A few unidentified rows are steps too. Many may be padding."""
+    known = len({row for term in current.minibatches for row in term.obs.tolist() if row >= 0})
+    unknown = sum(int((term.obs == UNKNOWN).sum()) for term in current.first_epoch)
+    return known + unknown * (unknown <= 2 + known // _UNIDENTIFIED_SHARE)
 
 
 def _in_turn(batches: list[list[int]], rows: set[int], slack: int, at: Location) -> Notes:
