@@ -63,14 +63,39 @@ for _ in range(1000):
             optimiser.step()
 """
 
+ONLY_SOME_BOOTSTRAP = (
+    "value(seen(np.where(np.arange(COUNT)[:, None] < 4, final, later)))[:, 0].numpy() * ~terminated"
+)
 
-@pytest.mark.parametrize(("environments", "steps"), [(1, 256), (16, 5)])
-def test_a_shared_normaliser_is_no_fault(run, environments, steps):
-    judgement = run(SCRIPT, str(environments), str(steps), "3").judgement
+
+@pytest.mark.parametrize(
+    ("environments", "steps", "seed"), [(1, 256, 0), (16, 5, 0), (16, 13, 0), (16, 21, 2), (64, 24, 1)]
+)
+def test_a_shared_normaliser_is_no_fault(run, environments, steps, seed):
+    judgement = run(SCRIPT, str(environments), str(steps), "3", seed=seed).judgement
     assert [each for each in judgement.findings if each.objects] == []
     passed = {each.clause for each in judgement.findings if each.verdict == "pass"}
-    assert passed >= {"ppo.ratio", "gae.recursion", "gae.terminal"}
+    assert passed >= {"ppo.ratio", "ppo.minibatch", "gae.recursion", "gae.truncation", "data.action-scale"}
     assert judgement.fingerprint["rollout_steps"] == environments * steps
+
+
+def test_rows_that_it_blurs_are_not_counted(run):
+    narrow = SCRIPT.replace("Hopper-v5", "InvertedPendulum-v5").replace("Linear(11", "Linear(4")
+    narrow = narrow.replace("(3, 1))", "(1, 1))").replace("zeros(3)", "zeros(1)").replace("-1, 1", "-3, 3")
+    findings = run(narrow, "1", "32", "3").judgement.findings
+    assert [each.verdict for each in findings if each.clause == "ppo.minibatch"] == ["unchecked"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "clause"),
+    [
+        (".chunk(4):", ".clamp(max=250).chunk(4):", "ppo.minibatch"),
+        ("value(seen(final))[:, 0].numpy() * ~terminated", ONLY_SOME_BOOTSTRAP, "gae.truncation"),
+    ],
+)
+def test_it_does_not_excuse_missing_rows(run, old, new, clause):
+    findings = run(SCRIPT.replace(old, new), "16", "21", "3").judgement.findings
+    assert clause in [each.clause for each in findings if each.objects]
 
 
 def test_it_does_not_excuse_rewards_that_are_reduced_to_their_sign(run):
@@ -81,5 +106,5 @@ def test_it_does_not_excuse_rewards_that_are_reduced_to_their_sign(run):
 
 def test_it_does_not_hide_a_termination_that_the_rollouts_end_overrides(run):
     source = SCRIPT.replace("* ~terminated", "* (~terminated | (len(rows) == STEPS - 1))")
-    (finding,) = (each for each in run(source, "16", "5", "3").judgement.findings if each.objects)
+    (finding,) = (each for each in run(source, "16", "12", "3").judgement.findings if each.objects)
     assert finding.clause == "gae.terminal" and "the rollout's end" in finding.diagnosis

@@ -109,7 +109,8 @@ class Identifier:
         if not traced and (regrouped := self._regrouped(call)):
             return regrouped
         found = self._by_values(call, exact=True)
-        if found and _mostly_unknown(found):  # a normaliser may let its first few observations through
+        # A normaliser may let its first few observations through.
+        if found and (_mostly_unknown(found) or (self._transformed and (found.obs < 0).any())):
             altered = traced if traced and not _mostly_unknown(traced) else self._by_values(call, exact=False)
             if altered and not _mostly_unknown(altered):
                 return altered
@@ -225,6 +226,7 @@ class Identifier:
     def _nearly(self, values: np.ndarray, time: int) -> np.ndarray:
         keys = [row.tobytes() for row in values]
         obs = np.array([self._transformed.get(key, UNKNOWN) for key in keys], dtype=int)
+        obs = np.maximum(obs, self._exactly(values)) if self._transformed else obs
         # In a long episode, a pass on next observations is new in its last row alone.
         if ((obs < 0).mean() > 0.1 or (obs[-1:] < 0).any()) and np.isfinite(values).all():
             obs = np.where(obs < 0, self._search(values.astype(float), time), obs)

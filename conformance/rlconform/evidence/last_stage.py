@@ -101,7 +101,8 @@ class LastStage:
         if seen.followed and self._reads_batches and not seen.replayed:
             return seen.evaluated_only or seen.steps < min(LONG_LAG, self._patience)
         if seen.followed:
-            return len(seen.actions) < ACTIONS and seen.steps < _SHORT_WAIT
+            few = len(seen.actions) < ACTIONS or seen.one_sided
+            return few and seen.steps < max(_SHORT_WAIT, 4 * self._environments)
         if seen.steps < _SHORT_WAIT:
             return True
         if seen.outdated:

@@ -26,7 +26,8 @@ _LONG_WINDOW = 4096  # and one in eight, where the share of random ones falls sl
 
 class Push:
     def __init__(self, recording: Recording, space: spaces.Box | spaces.Discrete, environments: int) -> None:
-        self.seen = recording.pushed = Pushed(deque(maxlen=max(ACTIONS, 2 * environments)))
+        kept = max(ACTIONS, 2 * environments)
+        self.seen = recording.pushed = Pushed(deque(maxlen=kept), deque(maxlen=kept))
         self._weights = recording.weights
         self._lineage = Lineage(recording)
         self._space = space
@@ -73,6 +74,7 @@ class Push:
                 seen.asked += 1
                 seen.heads |= self._heads
                 seen.actions.append(action)
+                seen.sides.append(self._turns % 2)
                 self._latest.append((self._turns % 2, action))
             if seen.steps % ACTIONS == 0 and not seen.followed:
                 latest = list(self._latest)

@@ -76,6 +76,7 @@ class Pushed:
     """What the environments that are trained on received in the last stage."""
 
     actions: deque[np.ndarray]  # the latest that came after a push
+    sides: deque[int]  # of each of those pushes: 0 or 1
     steps: int = 0
     asked: int = 0  # steps before which the trained policy was asked, and so pushed
     heads: set[Weight | None] = field(default_factory=set)  # the layers that were pushed
@@ -84,6 +85,11 @@ class Pushed:
     outdated: int = 0  # steps before which a network was asked that has nothing from training
     stale: bool = False  # it held a trained network's first weights
     waited_out: bool = False
+
+    @property
+    def one_sided(self) -> bool:
+        """Many environments share each push, so the stage may begin with few of one side."""
+        return 4 * min(self.sides.count(0), self.sides.count(1)) < len(self.sides)
 
     @property
     def evaluated_only(self) -> bool:

@@ -40,7 +40,8 @@ class Estimate:
 
     def __init__(self, rollout: Rollout, recursion: Recursion, earlier: "Estimate | None") -> None:
         self.rollout, self.recursion, self.earlier = rollout, recursion, earlier
-        self.boundaries = Boundaries(rollout, recursion)
+        normalised: bool = earlier is not None and earlier.boundaries.normalised
+        self.boundaries: Boundaries = Boundaries(rollout, recursion, normalised_before=normalised)
         self.errors = Errors(rollout, recursion, self.boundaries.sound)
         self.of_targets_only = False  # its λ is that of the value targets, and the advantages' is not known
 

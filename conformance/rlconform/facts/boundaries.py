@@ -27,7 +27,7 @@ class Ending(NamedTuple):
 
 
 class Boundaries:
-    def __init__(self, rollout: Rollout, recursion: Recursion) -> None:
+    def __init__(self, rollout: Rollout, recursion: Recursion, *, normalised_before: bool) -> None:
         self.rollout, self.recursion, advantages = rollout, recursion, recursion.advantages
         self.tolerance = 8 * ADVANTAGE * np.nanmax(np.abs(advantages))
         self.drift = np.zeros(len(advantages))  # further tolerance, where a reward's scale is only estimated
@@ -49,7 +49,8 @@ class Boundaries:
         steps, given, used = (
             values[self.inner] for values in (rollout.steps, rollout.reward, self.rewards_used)
         )
-        self.normalised = bool(self.wrong.any()) and drifts_like_normalisation(
+        # A settled normaliser drifts within the tolerance of most rows, and may still pass it on the last.
+        self.normalised = bool(self.wrong.any() or normalised_before) and drifts_like_normalisation(
             rollout.run, steps, given, used, self.tolerance
         )
         if self.normalised:
@@ -128,7 +129,14 @@ class Boundaries:
 
     @cached_property
     def truncated(self) -> Ending:
-        return self._ending(self.rollout.truncated & ~self.rollout.terminated, "final")
+        rollout = self.rollout
+        rows, valued = rollout.truncated & ~rollout.terminated, np.isfinite(rollout.next_value)
+        if (rows & valued).any() and not rollout.run.is_sure(rollout.rounds[0].minibatches[0].calls[0]):
+            # Some normalised final observations may have had values too, and not been recognised.
+            otherwise = self.holds("nothing") | self.holds("own") | self.holds("reset") | self.holds("void")
+            otherwise &= rows & ~valued & (self.drift == 0)
+            rows &= valued | (otherwise & (otherwise.sum() > 1))  # one may do so by chance
+        return self._ending(rows, "final")
 
     @cached_property
     def both(self) -> Ending:

@@ -167,7 +167,7 @@ def _reach(facts: Facts, low: np.ndarray, high: np.ndarray) -> Notes:
     if noise and (noise.bias > SURE or noise.follows_action):
         return
     stage, centre, radius = facts.run.recording.pushed, (high + low) / 2, (high - low) / 2
-    pushed = np.array(stage.actions if stage and stage.followed else [])
+    pushed = np.array(stage.actions if stage and stage.followed and not stage.one_sided else [])
     if len(pushed) < FEWEST_TO_CORRELATE:
         raise NotSeen("the policy was not seen acting at the ends of its range")
     relative = np.sort((pushed - centre) / radius, axis=0)

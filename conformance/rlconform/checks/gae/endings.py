@@ -45,7 +45,7 @@ def terminal(facts: Facts) -> Notes:
 
 
 def _bootstraps_only_last_rows(estimate: Estimate, rows: np.ndarray) -> bool:
-    ends, last = estimate.ends, estimate.rollout.last
+    ends, last = estimate.ends, estimate.rollout.reset_row < 0
     wrong, bootstraps = rows & ~ends.holds("nothing"), ends.holds("final") | ends.holds("reset")
     return bool(wrong.any() and (last & bootstraps)[wrong].all() and (rows & ~last).any())
 

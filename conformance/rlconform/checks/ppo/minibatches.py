@@ -1,14 +1,18 @@
 """ppo.minibatch and ppo.kl-stop: which rows are trained on, and how often."""
 
+from collections.abc import Iterable, Iterator
+from functools import partial
+
 import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import Notes, failed, measured, passed
+from rlconform.checks.notes import Notes, failed, measured, passed, unchecked
 from rlconform.evidence.identity import UNKNOWN
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.dataflow import loss_at
 from rlconform.facts.divergence import is_lost
+from rlconform.facts.likelihood import Likelihood
 from rlconform.facts.oracle import expected
 from rlconform.facts.rounds import Round
 from rlconform.facts.run import lookup
@@ -36,23 +40,27 @@ def minibatch(facts: Facts) -> Notes:
     # Where rounds have several epochs, one that ends within its first was stopped early.
     whole = [each for each in facts.rounds if each.has_epochs]
     whole = whole or [each for each in facts.rounds if each.whole and not facts.options.get("target_kl")]
-    earlier: set[int] = set()
+    run, earlier = facts.run, set[int]()
     for current in facts.rounds:
         at, batches = (
             loss_at(current.minibatches[0].backward),
             [t.obs[t.obs >= 0].tolist() for t in current.minibatches],
         )
         rows = {row for batch in batches for row in batch}
-        slack = min(
-            sum((t.obs == UNKNOWN).sum() for t in current.minibatches), 2 + len(rows) // _UNIDENTIFIED_SHARE
-        )
+        unknown = sum(int((t.obs == UNKNOWN).sum()) for t in current.minibatches)
+        slack = min(unknown, 2 + len(rows) // _UNIDENTIFIED_SHARE)
         if len(rows & earlier) > slack:
             fault = {"a buffer that is never cleared": len(earlier - rows) <= slack}
             yield failed(f"{len(rows & earlier)} rows of an earlier rollout are trained on again", fault, at)
         earlier |= rows
-        yield from _in_turn(batches, rows, slack, at)
-        if current in whole and all((term.obs != UNKNOWN).any() for term in current.minibatches):
-            yield _all_collected(current, rows, slack, at)
+        cover = partial(_covers, current, batches, whole=current in whole)
+        notes = list(cover(slack))
+        # Blurred rows are also taken for their neighbours.
+        if _objects(notes) and (
+            run.recording.needs_wider_observations(run.experience) or not _objects(cover(unknown))
+        ):
+            notes = [unchecked("too many rows of the minibatches could not be identified")]
+        yield from notes
     yield measured("batch_size", len(facts.minibatches[0].obs))
     if any((term.obs == UNKNOWN).all() for term in facts.minibatches):
         raise NotSeen("the rows of some minibatches could not be identified")
@@ -62,13 +70,34 @@ def minibatch(facts: Facts) -> Notes:
 
 
 def _size(current: Round) -> int:
-    """A few unidentified rows are steps too. Many may be padding."""
-    known = len({row for term in current.minibatches for row in term.obs.tolist() if row >= 0})
-    unknown = sum(int((term.obs == UNKNOWN).sum()) for term in current.first_epoch)
-    return known + unknown * (unknown <= 2 + known // _UNIDENTIFIED_SHARE)
+    epoch, every = (
+        len({row for term in terms for row in term.obs.tolist() if row >= 0})
+        for terms in (current.first_epoch, current.minibatches)
+    )
+    return max(every, epoch + sum(map(_unidentified, current.first_epoch)))
 
 
-def _in_turn(batches: list[list[int]], rows: set[int], slack: int, at: Location) -> Notes:
+def _unidentified(term: Likelihood) -> int:
+    """Rows that are steps too, unlike padding."""
+    rows = term.run.rows(term.calls[0])
+    if rows is None or not (term.obs == UNKNOWN).any():
+        return int((term.obs == UNKNOWN).sum())
+    return int(np.unique(rows.seen[term.obs == UNKNOWN], axis=0).any(1).sum())
+
+
+def _objects(notes: Iterable[Finding]) -> bool:
+    return any(note.objects for note in notes)
+
+
+def _covers(current: Round, batches: list[list[int]], slack: int, *, whole: bool) -> Iterator[Finding]:
+    """`slack` rows may be missing."""
+    at, rows = loss_at(current.minibatches[0].backward), {row for batch in batches for row in batch}
+    yield from _in_turn(batches, rows, slack, at)
+    if whole and all((term.obs != UNKNOWN).any() for term in current.minibatches):
+        yield _all_collected(current, rows, slack, at)
+
+
+def _in_turn(batches: list[list[int]], rows: set[int], slack: int, at: Location) -> Iterator[Finding]:
     known, counts = np.array(sorted(rows)), np.zeros(len(rows), dtype=int)
     for batch in batches if rows else ():
         np.add.at(counts, np.searchsorted(known, batch), 1)
