@@ -108,3 +108,23 @@ def test_it_does_not_hide_a_termination_that_the_rollouts_end_overrides(run):
     source = SCRIPT.replace("* ~terminated", "* (~terminated | (len(rows) == STEPS - 1))")
     (finding,) = (each for each in run(source, "16", "12", "3").judgement.findings if each.objects)
     assert finding.clause == "gae.terminal" and "the rollout's end" in finding.diagnosis
+
+
+SB3 = """
+import stable_baselines3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+env = VecNormalize(make_vec_env({task!r}, {count}))
+stable_baselines3.{algorithm}("MlpPolicy", env, n_steps={steps}).learn(10**6)
+"""
+
+
+def test_a_minibatch_as_large_as_the_environments_are_many_is_identified(run):
+    judgement = run(SB3.format(algorithm="PPO", task="Hopper-v5", count=64, steps=4)).judgement
+    assert judgement.algorithm == "ppo" and [each for each in judgement.findings if each.objects] == []
+
+
+def test_the_drift_of_one_terminated_reward_is_no_offset(audit):
+    result = audit(SB3.format(algorithm="A2C", task="Pendulum-v1", count=1, steps=5))
+    assert not result.wrong and result.decided["gae.truncation"].verdict == "pass"

@@ -20,6 +20,7 @@ _WIDE = 8  # dimensions that keep thousands of observations apart under drifting
 _AT_ONCE = 2  # among the forms of normalised observations
 _CACHED = 1 << 17  # distances that are computed at once, so that they stay in the processor's cache
 _FEWEST_AT_ONCE = 16  # rows
+_FEWEST_TO_REFINE = 16  # rows, to fit a scale and a shift to each column
 _NEAR_TO_FAR = 0.4  # a match must be this much nearer than the runner-up
 
 
@@ -241,8 +242,13 @@ class Identifier:
         steps = int(np.searchsorted(experience.time, time))
         emitted = experience.next_obs[steps] if steps < len(experience.time) else len(experience.observations)
         # A few rows between two steps are the latest observations: the policy is acting on them.
-        acting = len(values) <= self._environments and not experience.time[0] < 0
-        start = max(0, emitted - 4 * self._environments) if acting else 0
+        if len(values) <= self._environments and not experience.time[0] < 0:
+            found = self._among(values, max(0, emitted - 4 * self._environments), emitted, acting=True)
+            if len(values) < _FEWEST_TO_REFINE or (found >= 0).mean() > 0.5:
+                return found  # otherwise they may be a minibatch that is no larger
+        return self._among(values, 0, emitted, acting=False)
+
+    def _among(self, values: np.ndarray, start: int, emitted: int, *, acting: bool) -> np.ndarray:
         best = np.full(len(values), UNKNOWN)
         for form in np.roll(np.arange(len(self._forms)), -self._form):
             known = self._forms[form][start:emitted]
@@ -282,7 +288,7 @@ def _match(values: np.ndarray, known: np.ndarray, *, refine: bool) -> np.ndarray
     if len(known) < 2:
         return np.full(len(values), UNKNOWN)
     found = _nearest(values, known)
-    if refine and len(values) >= 16 and (found < 0).any():
+    if refine and len(values) >= _FEWEST_TO_REFINE and (found < 0).any():
         # One scale and shift per column may lie between the two: start from the moments, then fit it.
         moved = (values - values.mean(0)) / (values.std(0) + 1e-12) * known.std(0) + known.mean(0)
         for start in (values, moved):

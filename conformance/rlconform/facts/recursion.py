@@ -181,7 +181,8 @@ class Rollout:
             8 * ADVANTAGE * np.nanmax(np.abs(found.advantages)),
         )
         excess = found.advantages + self.value - found.reward_scale * self.reward
-        ended = self.terminated & np.isfinite(excess)
+        # Where the reward scale may drift, a paid row would show that drift as a constant.
+        ended = self.terminated & np.isfinite(excess) & ((self.reward == 0) | (found.share == 1))
         before_the_limit = ended & ~self.truncated
         ends = excess[before_the_limit if before_the_limit.any() else ended]
         if not len(ends) or np.ptp(ends) > tolerance or abs(ends[0]) < tolerance:
