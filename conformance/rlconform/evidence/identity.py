@@ -64,11 +64,12 @@ class Rows:
         return self.source.value if self.gathered is None else self.gathered
 
 
-def _mostly_unknown(rows: Rows) -> bool:
+def _unknown_share(rows: Rows) -> float:
+    """Of the rows that are not empty."""
     if (rows.obs >= 0).all():
-        return False  # the usual case, for which `seen` need not be copied
+        return 0.0  # the usual case, for which `seen` need not be copied
     filled = rows.seen.any(1)
-    return bool(2 * (rows.obs[filled] >= 0).sum() < filled.sum())
+    return float((rows.obs[filled] < 0).sum() / max(1, filled.sum()))
 
 
 def _matrix(entry: Input, values: np.ndarray) -> np.ndarray:
@@ -111,14 +112,24 @@ class Identifier:
             return regrouped
         found = self._by_values(call, exact=True)
         # A normaliser may let its first few observations through.
-        if found and (_mostly_unknown(found) or (self._transformed and (found.obs < 0).any())):
-            altered = traced if traced and not _mostly_unknown(traced) else self._by_values(call, exact=False)
-            if altered and not _mostly_unknown(altered):
+        if found and _unknown_share(found) > (0 if self._transformed else 0.5):
+            altered = (
+                traced if traced and _unknown_share(traced) <= 0.5 else self._by_values(call, exact=False)
+            )
+            if altered and _unknown_share(altered) <= 0.5:
                 return altered
         if found and traced and len(found.obs) == len(traced.obs):
             both = (found.obs >= 0) & (traced.obs >= 0)
             return found if (found.obs == traced.obs)[both].all() else traced
-        return traced or found or self._by_values(call, exact=False)
+        return traced or found or self._by_values(call, exact=False) or self._empty(call)
+
+    def _empty(self, call: Call) -> Rows | None:
+        """A batch of nothing but zeros, as from a replay's unfilled slots."""
+        for seen, extra in self._readings(call.inputs) if len(call.outputs) > self._environments else ():
+            values = seen.of(seen.entry.ref.value).astype(np.float32)
+            if len(values) == len(call.outputs) and not values.any():
+                return Rows(self._exactly(values), True, seen, extra)
+        return None
 
     def _by_values(self, call: Call, *, exact: bool) -> Rows | None:
         found = []

@@ -77,7 +77,8 @@ class Boundaries:
         return self._due[bootstrap, trace]
 
     def holds(self, bootstrap: str, trace: bool = False) -> np.ndarray:
-        return np.asarray(np.abs(self.seen - self.due(bootstrap, trace)) <= self.tolerance + self.drift)
+        drift = 0 if bootstrap == "void" else self.drift  # a zeroed advantage holds no reward
+        return np.asarray(np.abs(self.seen - self.due(bootstrap, trace)) <= self.tolerance + drift)
 
     def _follow_drift(self) -> None:
         """Give each last row the reward scale of its neighbours in time."""

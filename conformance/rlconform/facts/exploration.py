@@ -59,6 +59,13 @@ class Noise:
         return len(self.steps) >= FEWEST_ACTIONS
 
     @cached_property
+    def sharers(self) -> float:
+        """How many parallel environments get each draw. Together they say no more of its mean than one."""
+        alike = np.abs(np.diff(self.values, axis=0)).max(1) <= self.run.tolerance(STORED)
+        repeats = alike & (np.diff(self.run.experience.env[self.steps]) > 0)
+        return len(self.steps) / int(len(self.steps) - repeats.sum())
+
+    @cached_property
     def _neighbours(self) -> np.ndarray:
         row_of = {step: row for row, step in enumerate(self.steps)}
         following = enumerate(lookup(self.run.experience.following, self.steps))
@@ -76,12 +83,16 @@ class Noise:
     def bias(self) -> float:
         """In standard errors. A process wanders from zero for long; it is its new draws that must not."""
         if not self.correlated:
-            return max(abs(_score(part)) for part in (self.values.ravel(), *self.values.T))
+            return max(self._score(part) for part in (self.values.ravel(), *self.values.T))
         earlier, later = self.values[self._neighbours].reshape(2, -1)
         # With the most memory that the data allows: more memory hides more drift.
         memory = np.polyfit(earlier, later, 1)[0]
-        error = (later - memory * earlier).std() / (earlier.std() * np.sqrt(len(earlier)) + ZERO)
-        return abs(_score(later - min(1.0, memory + DOUBTFUL * error) * earlier))
+        draws = len(earlier) / self.sharers
+        error = (later - memory * earlier).std() / (earlier.std() * np.sqrt(draws) + ZERO)
+        return self._score(later - min(1.0, memory + DOUBTFUL * error) * earlier)
+
+    def _score(self, values: np.ndarray) -> float:
+        return float(abs(values.mean()) / (values.std() + ZERO) * np.sqrt(len(values) / self.sharers))
 
     @cached_property
     def follows_action(self) -> bool:
@@ -90,11 +101,7 @@ class Noise:
         features = columns(self.greedy[self._neighbours[0]].ravel(), earlier)
         weights = np.linalg.lstsq(features, later, rcond=None)[0]
         variance = (later - features @ weights).var() * np.linalg.pinv(features.T @ features)[0, 0]
-        return self.correlated and bool(weights[0] > SURE * (np.sqrt(variance) + ZERO))
-
-
-def _score(values: np.ndarray) -> float:
-    return float(values.mean() / (values.std() + ZERO) * np.sqrt(len(values)))
+        return self.correlated and bool(weights[0] > SURE * (np.sqrt(variance * self.sharers) + ZERO))
 
 
 def acting_passes(run: RecordedRun) -> list[list[Choice]]:

@@ -11,6 +11,8 @@ _SAME_SCALE = 2e-5  # a running deviation moves by more at each step
 _FEWEST_UNPAID = 3
 _FEWEST_JUMPS = 10  # to tell a drift from a scatter
 _SMOOTH = 0.2  # the usual jump of log σ from one step to the next is far less
+_YOUNG_JUMP = 3  # over n: the same for a deviation of only n returns
+_NEWBORN = 2  # returns, whose deviation follows the reward itself
 _LARGEST_DRIFT = 12  # over n: how far one return, five deviations out, moves a deviation of n returns
 _NEIGHBOURS = 8
 
@@ -30,16 +32,28 @@ def drifts_like_normalisation(
     usual = np.abs(in_time / np.median(scales) - 1) < _SAME_SCALE
     if usual.mean() > MAJORITY and usual[:3].any() and usual[-3:].any() and not usual.all():
         return False  # one scale holds from first to last, and some rows depart from it
+    ages = _ages(run)[steps]
+    steps, given, scales, ages = (each[ages > _NEWBORN] for each in (steps, given, scales, ages))
     # Each environment may have a normaliser of its own, or all may share one.
     orders = np.lexsort((steps, run.experience.env[steps])), np.argsort(steps)
-    return len(steps) < _FEWEST_JUMPS or any(_is_smooth(scales[order], given[order]) for order in orders)
+    return len(steps) < _FEWEST_JUMPS or any(_is_smooth(scales[o], given[o], ages[o]) for o in orders)
 
 
-def _is_smooth(scales: np.ndarray, given: np.ndarray) -> bool:
+def _ages(run: RecordedRun) -> np.ndarray:
+    """For each step, how many its environment had taken by then."""
+    env = run.experience.env
+    ages = np.zeros(len(env))
+    for each in np.unique(env):
+        ages[env == each] = 1 + np.arange((env == each).sum())
+    return ages
+
+
+def _is_smooth(scales: np.ndarray, given: np.ndarray, ages: np.ndarray) -> bool:
     jumps, reward_jumps = np.diff(np.log(scales)), np.diff(np.log(np.abs(given)))
     # A scale that jumps with the reward itself is some other function of it, such as its sign.
     follows_reward = abs(np.corrcoef(jumps, reward_jumps)[0, 1]) > MOST
-    return bool(np.median(np.abs(jumps)) < _SMOOTH and not follows_reward)
+    allowed = np.maximum(_SMOOTH, _YOUNG_JUMP / np.minimum(ages[:-1], ages[1:]))
+    return bool(np.median(np.abs(jumps) / allowed) < 1 and not follows_reward)
 
 
 def drifting_scale(run: RecordedRun, steps: np.ndarray, scales: np.ndarray, step: int) -> tuple[float, float]:

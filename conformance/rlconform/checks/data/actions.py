@@ -20,6 +20,7 @@ _SLACK = 0.02  # of half the range, beside the noise
 _ENDS = (0.2, 0.8)  # the quantiles of pushed actions that stand for each side
 _FEWEST_RANDOM = 40  # uniform draws, which span less than 60% of their range once in 10⁷
 _FIRST_CALLS = 8
+_SHARED = 1.5  # environments for each draw of noise
 _SHORTCUT = "not mapping the policy's output onto each dimension's own bounds"
 
 
@@ -173,7 +174,9 @@ def _reach(facts: Facts, low: np.ndarray, high: np.ndarray) -> Notes:
     relative = np.sort((pushed - centre) / radius, axis=0)
     lowest, highest = np.quantile(relative, _ENDS, axis=0)
     if noise:
-        slack = _SLACK + np.sqrt(np.square(noise.values).mean(0)).max() * (3 if noise.correlated else 1.2)
+        # Where environments share a draw, one alone may place a whole side.
+        deviations = 4 if noise.sharers >= _SHARED else 3 if noise.correlated else 1.2
+        slack = _SLACK + np.sqrt(np.square(noise.values).mean(0)).max() * deviations
     else:
         slack = _SLACK + 4 * max(side.std(0).max() for side in np.array_split(relative, 2))
     if (reach := min(highest.min(), -lowest.max())) < 1 - slack:

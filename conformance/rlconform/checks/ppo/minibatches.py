@@ -7,7 +7,7 @@ import numpy as np
 
 from rlconform.checks.compare import number
 from rlconform.checks.engine import check
-from rlconform.checks.notes import Notes, failed, measured, passed, unchecked
+from rlconform.checks.notes import Notes, failed, measured, passed
 from rlconform.evidence.identity import UNKNOWN
 from rlconform.facts import Facts, NotApplicable, NotSeen
 from rlconform.facts.dataflow import loss_at
@@ -40,7 +40,7 @@ def minibatch(facts: Facts) -> Notes:
     # Where rounds have several epochs, one that ends within its first was stopped early.
     whole = [each for each in facts.rounds if each.has_epochs]
     whole = whole or [each for each in facts.rounds if each.whole and not facts.options.get("target_kl")]
-    run, earlier = facts.run, set[int]()
+    run, earlier, in_doubt = facts.run, set[int](), False
     for current in facts.rounds:
         at, batches = (
             loss_at(current.minibatches[0].backward),
@@ -59,10 +59,11 @@ def minibatch(facts: Facts) -> Notes:
         if _objects(notes) and (
             run.recording.needs_wider_observations(run.experience) or not _objects(cover(unknown))
         ):
-            notes = [unchecked("too many rows of the minibatches could not be identified")]
-        yield from notes
+            in_doubt = True
+        else:
+            yield from notes
     yield measured("batch_size", len(facts.minibatches[0].obs))
-    if any((term.obs == UNKNOWN).all() for term in facts.minibatches):
+    if in_doubt or any((term.obs == UNKNOWN).all() for term in facts.minibatches):
         raise NotSeen("the rows of some minibatches could not be identified")
     if not whole:
         raise NotSeen("no whole epoch was seen")
