@@ -1,7 +1,8 @@
-"""One normaliser for all environments, whose statistics begin at the first step and not at the reset."""
+"""Running normalisers of observations and rewards, on many environments and short rollouts."""
 
 import pytest
 
+# One normaliser serves all environments. Its statistics begin at the first step, and not at the reset.
 SCRIPT = """
 import sys, gymnasium, numpy as np, torch
 from torch import nn
@@ -108,6 +109,16 @@ def test_it_does_not_hide_a_termination_that_the_rollouts_end_overrides(run):
     source = SCRIPT.replace("* ~terminated", "* (~terminated | (len(rows) == STEPS - 1))")
     (finding,) = (each for each in run(source, "16", "12", "3").judgement.findings if each.objects)
     assert finding.clause == "gae.terminal" and "the rollout's end" in finding.diagnosis
+
+
+@pytest.mark.parametrize("fault", ["reward", "np.sign(reward)"])
+def test_a_young_normaliser_in_each_environment_is_told_from_a_fault(run, fault):
+    source = SCRIPT.replace(
+        "returns := 0.99 * returns + reward)", "(returns := 0.99 * returns + reward)[None])"
+    )
+    source = source.replace("np.clip(reward /", f"np.clip({fault} /")
+    objections = [each.clause for each in run(source, "32", "8", "3").judgement.findings if each.objects]
+    assert objections == ["gae.recursion"] * (fault != "reward")
 
 
 SB3 = """

@@ -38,11 +38,11 @@ class Computations:
         values = np.unique(values[np.abs(values) > tolerance])
         for line, parts in self.by_line.items():
             made = np.sort(np.concatenate(parts))
-            matches, by_chance = (
+            matches, *by_chance = (
                 (np.searchsorted(made, sought + tolerance) > np.searchsorted(made, sought - tolerance)).sum()
-                for sought in (values, values + _ASIDE * tolerance)
+                for sought in (values + step * _ASIDE * tolerance for step in (0, -3, -2, -1, 1, 2, 3))
             )
-            if matches >= max(_FEWEST_MATCHES, _LEAST_SHARE * len(values), _ASIDE * by_chance):
+            if matches >= max(_LEAST_SHARE * len(values), _FEWEST_MATCHES + _ASIDE * np.mean(by_chance)):
                 return line
         return None
 
