@@ -228,6 +228,8 @@ class Passes:
                 hidden |= self.entering(tensor, rows)
             elif type(what) is Weight and of_rows:
                 hidden |= self._weights_in(tensor)  # a bias or a gain, applied by hand
+            elif not of_rows and (parts := _made_of(what)):
+                hidden |= Hidden(weights=parts)
             elif what is None and of_rows and (remembered := self._memory.recall(tensor)):
                 hidden |= Hidden(inputs=(Input(self._known.ref(tensor, None), remembered=remembered),))
             else:
@@ -263,15 +265,20 @@ class Passes:
         return Hidden.joined([hidden, *parts], frozenset(), softmax=False)
 
     def _weights_in(self, tensor: Tensor) -> Hidden:
-        what = self._known.of(tensor)
+        what, trainable = self._known.of(tensor), tensor.requires_grad and torch.is_grad_enabled()
         if isinstance(what, Hidden) and not (tensor.requires_grad and base_of(tensor).is_leaf):
-            return what  # computed on the spot, as by weight normalisation
-        weight = what if isinstance(what, Weight) else self._known.weights.add(base_of(tensor))
-        if not weight.in_network:
-            self._known.remember(tensor, None)
-            weight.in_network = True
-            weight.first_value = weight.note_value()
-        return Hidden(weights=(weight,), trainable=tensor.requires_grad and torch.is_grad_enabled())
+            hidden = what  # computed on the spot, as by weight normalisation
+        elif parts := _made_of(what):
+            hidden = Hidden(weights=parts, trainable=trainable)  # the same of small weights: a noisy bias
+        else:
+            weight = what if isinstance(what, Weight) else self._known.weights.add(base_of(tensor))
+            hidden = Hidden(weights=(weight,), trainable=trainable)
+        for weight in hidden.weights:
+            if not weight.in_network:
+                self._known.remember(weight.tensor, None)
+                weight.in_network = True
+                weight.first_value = weight.note_value()
+        return hidden
 
     # Outputs
 
@@ -366,6 +373,14 @@ class Passes:
             for node in learned
         )
         return joined or (not alone and entry.ref.layout.shape[-1:] in [(n,) for n in self.action_widths])
+
+
+def _made_of(what: What) -> tuple[Weight, ...]:
+    """The weights in a value that owes nothing to a network's output, in the order of the operands."""
+    if not isinstance(what, Node) or any(calls_behind(what)) or not any(o.weight for o in what.origins):
+        return ()
+    parts = [what.weight] if what.weight else (weight for ref in what.inputs for weight in _made_of(ref.node))
+    return tuple(dict.fromkeys(parts))
 
 
 def _sample_of(tensor: Tensor, rows: Rows, time: int) -> Input:

@@ -60,6 +60,15 @@ def comparable(minibatch: Likelihood, collection: Collection) -> bool:
     )
 
 
+def _moved_on(minibatch: Likelihood, collection: Collection) -> bool:
+    """Whether a bare log π, of rows that are each trained on once, follows a step on other rows."""
+    current = collection.round
+    if minibatch.has_ratio or current.has_epochs:
+        return False
+    steps = collection.run.steps_moving([*minibatch.calls[0].weights, *minibatch.free_weights])
+    return any(current.start < step.time < minibatch.calls[0].head.time for step in steps)
+
+
 class RatioRows:
     """One entry for each row of each minibatch of a round whose acting pass was seen."""
 
@@ -84,6 +93,13 @@ class RatioRows:
         self.at_old, self.at_nudged = (
             np.concatenate([m.log_ratio_of(v) for m, v in zip(minibatches, held, strict=True)])[known]
             for held in (at_old, at_nudged)
+        )
+        # The textbook steps after each row, so the later rows' log π is no longer the collecting policy's.
+        moved_on = np.concatenate([np.full(len(m.steps), _moved_on(m, collection)) for m in minibatches])[
+            known
+        ]
+        self.at_old, self.at_nudged = (
+            each - moved_on * self.at_old for each in (self.at_old, self.at_nudged)
         )
         self.precision = run.tolerance(STORED) * (2 + run.action_size)
         self._old, self._nudged = collection.distributions(*old), collection.distributions(*nudged)
