@@ -37,8 +37,12 @@ def cost(arguments):
 
 @pytest.mark.parametrize(
     ("options", "limits"),
-    [(["--algo", "sac"], {"cpu": 3, "memory": 1.5}), ([], {"cpu": 8})],
-    ids=["sac", "all algorithms"],
+    [
+        (["--algo", "sac"], {"cpu": 3, "memory": 1.5}),
+        ([f"--algo={name}" for name in ("sac", "td3", "ddpg", "ppo")], {"cpu": 3}),
+        ([], {"cpu": 8}),
+    ],
+    ids=["sac", "four algorithms", "all algorithms"],
 )
 def test_check_beside_the_import(benchmark, capsys, options, limits):
     imports, checks = [], []
